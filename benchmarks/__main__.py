@@ -1,0 +1,56 @@
+"""Measures the product beside its peers, and prints a Markdown table."""
+
+import argparse
+import importlib
+import re
+import statistics
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from benchmarks.harness import Settings
+from lowrank_io.summary import cell
+
+# Each has comparisons(settings), which yields rows and leaves all slow work to their trials.
+SUITES = ("svm", "mf", "reading")
+
+
+def describe(system: str, figures: dict[str, Any]) -> str:
+    quality = ", ".join(f"{k} {cell(v)}" for k, v in figures.items() if k != "seconds")
+    return f"{system} {figures['seconds']:.3g} s" + (f" ({quality})" if quality else "")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", default=SUITES, help=f"any of {', '.join(SUITES)}")
+    parser.add_argument("--full", action="store_true", help="add the large inputs and slow peers")
+    parser.add_argument("--only", default="", help="a regular expression for 'work: input'")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--seed", type=int, default=0, help="picks the generated shapes")
+    parser.add_argument("--libmf", type=Path, help="LIBMF's mf-train binary")
+    arguments = parser.parse_args()
+
+    ratios = defaultdict(list)
+    print("| Work | Input | lowrank-mpi | Beside | Ratio |\n" + "| --- " * 5 + "|")
+    with tempfile.TemporaryDirectory() as scratch:
+        settings = Settings(arguments.full, arguments.seed, Path(scratch), arguments.libmf)
+        for suite in arguments.suites:
+            for row in importlib.import_module(f"benchmarks.{suite}").comparisons(settings):
+                if not re.search(arguments.only, f"{row.work}: {row.input}"):
+                    continue
+                (system, ours), *peers = row.measure(arguments.repeats).items()
+                ratio = ""
+                if peers:
+                    ratios[row.work].append(min(p["seconds"] for _, p in peers) / ours["seconds"])
+                    ratio = f"{ratios[row.work][-1]:.2f}×"
+                beside = "; ".join(describe(*peer) for peer in peers)
+                cells = [row.work, row.input, describe(system, ours), beside, ratio]
+                print(f"| {' | '.join(cells)} |", flush=True)
+    for work, values in ratios.items():
+        if len(values) > 1:
+            print(f"| {work} | geometric mean | | | {statistics.geometric_mean(values):.2f}× |")
+
+
+if __name__ == "__main__":
+    main()

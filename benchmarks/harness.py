@@ -1,0 +1,97 @@
+"""Runs systems side by side: each trial in a fresh process, interleaved, reported as medians."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+CORES = 2
+BIN = Path(sys.executable).parent
+# Pinning OpenBLAS to an older processor would slow some systems and not others.
+UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS")
+
+
+@dataclass(frozen=True)
+class Settings:
+    full: bool
+    seed: int  # picks the shapes of generated inputs
+    scratch: Path
+    libmf: Path | None
+
+
+@dataclass
+class Trial:
+    """One system's run. `function` returns `seconds` and any figures of quality, on every rank."""
+
+    system: str
+    function: Callable[..., dict[str, Any]]  # at the top level of a module
+    arguments: dict[str, Any] = field(default_factory=dict)  # JSON values
+    ranks: int = 0  # 0 is a plain process
+    threads: int | None = None  # a rank; by default the cores are shared out
+    repeats: int | None = None  # fewer, for a system that takes minutes
+
+    def run(self) -> dict[str, Any]:
+        threads = str(self.threads or CORES // max(1, self.ranks))
+        environment = {name: value for name, value in os.environ.items() if name not in UNSET}
+        target = f"{self.function.__module__}:{self.function.__name__}"
+        call = [sys.executable, "-m", "benchmarks.worker", target, json.dumps(self.arguments)]
+        result = subprocess.run(
+            [*launcher(self.ranks), *call],
+            env=environment | dict.fromkeys(THREAD_VARIABLES, threads),
+            capture_output=True,
+            text=True,
+        )
+        if result.returncode:
+            raise RuntimeError(f"{self.system} failed:\n{result.stderr}")
+        return json.loads(result.stdout.splitlines()[-1])
+
+
+@dataclass
+class Comparison:
+    """The ratio is the fastest peer's time over ours; one `work` also gets a geometric mean."""
+
+    work: str
+    input: str
+    ours: Trial
+    peers: list[Trial]
+
+    def measure(self, repeats: int) -> dict[str, dict[str, Any]]:
+        """Return each system's median time, with the quality of its last run."""
+        trials = [self.ours, *self.peers]
+        runs: dict[str, list[dict[str, Any]]] = {trial.system: [] for trial in trials}
+        for repeat in range(repeats):
+            for trial in trials:
+                if repeat < (trial.repeats or repeats):
+                    runs[trial.system].append(trial.run())
+        return {
+            system: results[-1] | {"seconds": statistics.median(r["seconds"] for r in results)}
+            for system, results in runs.items()
+        }
+
+
+def launcher(ranks: int) -> list[str]:
+    return [str(BIN / "mpiexec"), "-n", str(ranks)] if ranks else []
+
+
+def timed(work: Callable[[], T]) -> tuple[float, T]:
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def timed_command(words: list[Any], ranks: int = 0) -> tuple[float, str]:
+    """Time a whole command from a plain-process trial, and return its standard output."""
+    environment = dict(os.environ)
+    if ranks:
+        environment |= dict.fromkeys(THREAD_VARIABLES, str(max(1, CORES // ranks)))
+    call = [*launcher(ranks), *map(str, words)]
+    return timed(lambda: subprocess.check_output(call, env=environment, text=True))

@@ -1,0 +1,19 @@
+"""Array types, and how rows are cut into blocks."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Matrix: TypeAlias = Any  # a two-dimensional numpy array or a scipy.sparse CSR array
+
+
+def block(rows: int, parts: int, part: int) -> slice:
+    """Return one of `parts` consecutive, nearly equal blocks of `rows` rows."""
+    return slice(rows * part // parts, rows * (part + 1) // parts)
+
+
+def tiles(rows: int, size: int) -> Iterator[slice]:
+    """Cut `rows` rows into consecutive slices of at most `size`."""
+    return (slice(start, min(start + size, rows)) for start in range(0, rows, size))

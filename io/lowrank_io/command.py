@@ -1,0 +1,85 @@
+"""Runs one command: parse, start the ranks, check the files, print the result, and exit."""
+
+import os
+import pkgutil
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias
+
+from lowrank_io.errors import InputError, Stopped
+from lowrank_io.launcher import launched
+from lowrank_io.options import collect
+from lowrank_io.parser import Command, Program, parse
+from lowrank_io.run_options import RunOptions
+from lowrank_io.summary import Summary
+
+if TYPE_CHECKING:
+    from lowrank_io.job import Job
+
+# Collective. Rank 0's summary is printed; a command whose rows go to standard output has none.
+Handler: TypeAlias = Callable[["Job", Namespace], Summary | None]
+
+EXIT_BAD_INPUT = 2
+EXIT_STOPPED = 75  # EX_TEMPFAIL: run it again
+# A launcher ends all ranks when one fails, so the others give rank 0 this long to say why.
+SECONDS_TO_SPEAK = 0.5
+
+
+def run(program: Program) -> int:
+    try:
+        _execute(*parse(program, sys.argv[1:]))
+    except InputError as error:
+        return _leave(f"{program.name}: error: {error}", EXIT_BAD_INPUT)
+    except Stopped as stop:
+        return _leave(f"{program.name}: {stop}", EXIT_STOPPED)
+    except BrokenPipeError:  # `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    return 0
+
+
+def _leave(message: str, code: int) -> int:
+    if launched()[1] == 0:
+        print(message, file=sys.stderr, flush=True)
+    else:
+        time.sleep(SECONDS_TO_SPEAK)
+    return code
+
+
+def _execute(command: Command, arguments: Namespace) -> None:
+    for options in command.options:
+        collect(options, arguments)
+    run_options = collect(RunOptions, arguments)
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # see lowrank_io.threads
+
+    from lowrank_io.comm import world
+    from lowrank_io.failure import abort_on_failure
+    from lowrank_io.job import start_job
+    from lowrank_io.progress import Verbosity
+
+    comm = world()
+    verbosity = Verbosity(Verbosity.NORMAL + arguments.verbose - arguments.quiet)
+    with abort_on_failure(comm), start_job(comm, run_options, verbosity) as job:
+        os.environ.setdefault("POLARS_MAX_THREADS", str(job.threads.count))
+        _check_files(job, command, arguments)
+        handler: Handler = pkgutil.resolve_name(command.run)
+        summary = handler(job, arguments)
+        job.checkpoint.remove()
+    if summary and comm.rank == 0:
+        print(summary.json() if arguments.json else summary.text, flush=True)
+
+
+def _check_files(job: "Job", command: Command, arguments: Namespace) -> None:
+    from lowrank_io.files import check_output
+
+    def named(role: str) -> list[str]:
+        values = (getattr(arguments, a.name) for a in command.arguments if a.role == role)
+        return [path for v in values if v for path in (v if isinstance(v, list) else [v])]
+
+    outputs = named("output") + ([str(job.checkpoint.path)] if job.checkpoint.path else [])
+    if len({os.path.realpath(path) for path in outputs}) < len(outputs):
+        raise InputError(f"{outputs[0]} is named for two outputs. Give each a file of its own.")
+    for path in outputs:
+        check_output(job.comm, path, named("input"))

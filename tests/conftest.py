@@ -1,0 +1,46 @@
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from lowrank_io.comm import Comm, world
+from lowrank_io.job import start_job
+from lowrank_io.progress import Verbosity
+
+
+@pytest.fixture
+def comm():
+    """All ranks of this pytest run: one, or several for tests marked `distributed`."""
+    return world()
+
+
+@pytest.fixture
+def job(comm):
+    with start_job(comm, verbosity=Verbosity.SILENT) as started:
+        yield started
+
+
+@pytest.fixture
+def solo_job():
+    """A job on this rank alone, to compare the distributed result with."""
+    with start_job(Comm(), verbosity=Verbosity.SILENT) as started:
+        yield started
+
+
+@pytest.fixture
+def folder(comm):
+    """A temporary folder that all ranks share. Write into it with `comm.on_root`."""
+    path = Path(comm.on_root(tempfile.mkdtemp))
+    yield path
+    comm.barrier()
+    if comm.rank == 0:
+        shutil.rmtree(path)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_logreport(report):
+    """A test that fails on one rank would leave the others waiting."""
+    if report.failed and world().size > 1:
+        print(f"\n{report.nodeid} failed on rank {world().rank}:\n{report.longrepr}", flush=True)
+        world().abort(1)

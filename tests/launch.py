@@ -1,0 +1,80 @@
+"""Starting the commands, and Python itself, on several ranks under a time limit."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+# LOWRANK_MPIEXEC names another launcher, with its flags.
+MPIEXEC = shlex.split(os.environ.get("LOWRANK_MPIEXEC", "")) or [
+    str(Path(sys.executable).with_name("mpiexec"))
+]
+# More ranks than cores would otherwise spin.
+ENVIRONMENT = {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}
+
+
+def public_data(name):
+    """Return the path of a public data set, or skip the test."""
+    if "LOWRANK_DATA" not in os.environ:
+        pytest.skip("LOWRANK_DATA does not name the folder of public data sets")
+    return Path(os.environ["LOWRANK_DATA"], name)
+
+
+def start(*words, ranks=0, env=None, cwd=None):
+    """Start `python WORDS`; ranks=0 is a plain process with no launcher."""
+    launcher = [*MPIEXEC, "-n", str(ranks)] if ranks else []
+    return subprocess.Popen(
+        [*launcher, sys.executable, *map(str, words)],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | ENVIRONMENT | (env or {}),
+        cwd=cwd,
+        start_new_session=True,
+    )
+
+
+def finish(process, timeout=180):
+    try:
+        stdout, stderr = process.communicate(timeout=timeout)
+    except subprocess.TimeoutExpired:
+        os.killpg(process.pid, signal.SIGKILL)
+        pytest.fail(f"{process.args} hung:\n" + "\n".join(process.communicate()))
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def python(*words, timeout=180, **where):
+    return finish(start(*words, **where), timeout)
+
+
+class CommandLine:
+    def __init__(self, package):
+        self.package = package
+
+    def __call__(self, *words, **where):
+        """Run a command that must succeed."""
+        result = python("-m", self.package, *words, **where)
+        assert result.returncode == 0, result.stderr
+        return result
+
+    def json(self, *words, **where):
+        return json.loads(self(*words, "--json", **where).stdout)
+
+    def refusal(self, *words, **where):
+        """Run a command that must be refused with one message and no traceback; return it."""
+        result = python("-m", self.package, *words, **where)
+        assert result.returncode == 2, result.stderr
+        assert result.stderr.count(": error: ") == 1, result.stderr
+        assert "Traceback" not in result.stderr
+        return result.stderr.partition(": error: ")[2]
+
+
+psvm = CommandLine("psvm_mpi")
+mf = CommandLine("mf_mpi")
