@@ -73,6 +73,7 @@ def _execute(command: Command, arguments: Namespace) -> None:
 
 def _check_files(job: "Job", command: Command, arguments: Namespace) -> None:
     from lowrank_io.files import check_output
+    from lowrank_io.paths import existing_files
 
     def named(role: str) -> list[str]:
         values = (getattr(arguments, a.name) for a in command.arguments if a.role == role)
@@ -82,4 +83,4 @@ def _check_files(job: "Job", command: Command, arguments: Namespace) -> None:
     if len({os.path.realpath(path) for path in outputs}) < len(outputs):
         raise InputError(f"{outputs[0]} is named for two outputs. Give each a file of its own.")
     for path in outputs:
-        check_output(job.comm, path, named("input"))
+        check_output(job.comm, path, existing_files(named("input")))

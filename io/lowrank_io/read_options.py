@@ -14,6 +14,15 @@ class ReadOptions:
     header: bool | None = option(None, "Whether a row names the columns. Default: detected")
     skip_rows: int = option(0, "Lines to skip at the top of each text file", at_least=0)
     encoding: str | None = option(None, "utf-8, utf-16 or windows-1252. Default: detected")
+    decimal: str | None = option(
+        None,
+        "The decimal mark. Default: detected",
+        choices=(".", ","),
+        argparse={"metavar": "MARK"},
+    )
+    date_format: str | None = option(
+        None, "How dates are written, such as %d/%m/%Y", argparse={"metavar": "FORMAT"}
+    )
     na_values: Sequence[str] | None = option(
         None, "More spellings of a missing value", argparse={"nargs": "+", "metavar": "TEXT"}
     )
@@ -22,3 +31,18 @@ class ReadOptions:
         "Read the label OLD as NEW; may be repeated",
         argparse={"nargs": 2, "action": "append", "metavar": ("OLD", "NEW")},
     )
+
+
+def _column(content: str) -> str | None:
+    help = f"The column of {content}. Default: found by name, else by position"
+    return option(None, help, argparse={"metavar": "COLUMN"})
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class RatingColumns:
+    """Columns"""
+
+    user: str | None = _column("users")
+    item: str | None = _column("items")
+    rating: str | None = _column("ratings")
+    time: str | None = _column("timestamps")

@@ -1,0 +1,100 @@
+"""Parses a block of delimited records into columns. Local.
+
+polars takes the blocks in which every line is a whole row. The csv module, which is slower, takes
+the others, and can say which line is wrong.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from lowrank_io.arrays import Array
+from lowrank_io.columns import Column, Numbers, Text, narrowed
+from lowrank_io.errors import InputError
+from lowrank_io.reading.dialect import STAND_IN, Dialect, split_rows
+from lowrank_io.reading.text_file import TextFile, count
+
+
+@dataclass
+class Rows:
+    columns: list[Column]
+    lines: range | Array
+    blank: list[int]  # the lines that held nothing
+
+
+def parse_block(file: TextFile, dialect: Dialect, line: int, block: bytes) -> Rows:
+    if not block.isascii():
+        block = file.text(block).encode()
+    table = _parse_regular(block, dialect)
+    if table is not None:
+        return Rows([_compact(cells) for cells in table], range(line, line + len(table[0])), [])
+    width = len(dialect.names)
+    rows, lines, blank = [], [], []
+    for start, _, cells in split_rows(block.decode(), dialect.separator):
+        if not any(cells):
+            blank.append(line + start)
+            continue
+        if len(cells) != width:
+            if len(cells) < dialect.needed or any(cells[width:]):
+                raise InputError(
+                    f"{file.path}, line {line + start}: expected {dialect.needed} cells separated "
+                    f"by {dialect.separator!r}, and found {len(cells)}. Mend the line, or give "
+                    "--sep or --skip-rows."
+                )
+            cells = (cells + [""] * width)[:width]
+        rows.append(cells)
+        lines.append(line + start)
+    by_column = zip(*rows, strict=True) if rows else [()] * width
+    series = (pl.Series(cells, dtype=pl.String).replace("", None) for cells in by_column)
+    return Rows([_compact(cells) for cells in series], np.array(lines, np.int64), blank)
+
+
+def _parse_regular(block: bytes, dialect: Dialect) -> list[pl.Series] | None:
+    separator, width, quoted = dialect.separator, len(dialect.names), b'"' in block
+    if len(separator.encode()) > 1:
+        if quoted:
+            return None
+        block, separator = block.replace(separator.encode(), STAND_IN.encode()), STAND_IN
+    if separator == " " and b"\t" in block:
+        return None
+    lines, separators = count(block, b"\n"), count(block, separator.encode())
+    if quoted:
+        from lowrank_io.reading.quotes import scan
+
+        *_, separators, strict = scan(block, separator)
+        if not strict:
+            return None
+    # polars pads a short line but refuses a long one, so the right total makes every line right.
+    if separators != lines * (width - 1):
+        return None
+    try:
+        schema = dict.fromkeys(map(str, range(width)), pl.String)
+        table = pl.read_csv(block, has_header=False, separator=separator, schema=schema)
+    except pl.exceptions.PolarsError:
+        return None
+    padding = (b"\t", b" ", b"\xc2\xa0"[1:])
+    if quoted or any(space in block for space in padding if space != separator.encode()):
+        table = table.select(pl.all().str.strip_chars().replace("", None))
+    if len(table) != lines:
+        return None
+    gaps = [cells.has_nulls() for cells in table]
+    if separator == " " and any(gaps):
+        return None
+    if all(gaps) and table.select(pl.all_horizontal(pl.all().is_null()).any()).item():
+        return None
+    return table.get_columns()
+
+
+def _compact(cells: pl.Series) -> Column:
+    """Keep a column as integers if they would be written back letter for letter."""
+    if not len(cells) or cells.has_nulls() or not cells[0].isdecimal():
+        return Text(cells)
+    integers = cells.cast(pl.Int64, strict=False)
+    if integers.has_nulls():
+        return Text(cells)
+    values = narrowed(integers.to_numpy())
+    # A sign or a leading zero makes the text longer than the digits.
+    powers = (10**exponent for exponent in range(1, len(str(values.max()))))
+    digits = len(values) + sum(np.count_nonzero(values >= power) for power in powers)
+    return Numbers(values) if digits == cells.str.len_bytes().sum() else Text(cells)

@@ -1,0 +1,165 @@
+"""A text file, compressed or not, as blocks of whole lines from any byte onwards. Local."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+
+from lowrank_io.errors import InputError
+
+BLOCK_BYTES = 2**22
+HEAD_BYTES = 2**16
+HEAD_LINES = 20
+MAX_LINE_BYTES = 2**26  # a row of five million numbers
+ENCODINGS = ("utf-8", "windows-1252", "utf-16", "utf-16le", "utf-16be")
+OPENERS: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh91AY": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+
+
+def count(block: bytes, character: bytes) -> int:
+    """Several times as fast as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == character[0]))
+
+
+def decode(data: bytes, encoding: str | None, path: str) -> str:
+    from bs4 import UnicodeDammit
+
+    allowed = [encoding] if encoding else ENCODINGS[:2]
+    result = UnicodeDammit(data, allowed)
+    if result.original_encoding not in allowed or result.contains_replacement_characters:
+        expected = encoding or "UTF-8, UTF-16 or Windows-1252"
+        raise InputError(f"{path} is not {expected} text. Save it as UTF-8.")
+    return result.unicode_markup or ""
+
+
+def check_encoding(typed: str | None) -> str | None:
+    names = {codecs.lookup(name).name: name for name in ENCODINGS}
+    names |= {"utf-8-sig": "utf-8", "iso8859-1": "windows-1252"}
+    try:
+        return None if typed is None else names[codecs.lookup(typed).name]
+    except LookupError:
+        raise InputError(
+            f"encoding (--encoding) must be utf-8, utf-16 or windows-1252, not {typed!r}."
+        ) from None
+
+
+@dataclass
+class TextFile:
+    """Offsets count uncompressed bytes; in a UTF-16 file, the bytes of its UTF-8 form."""
+
+    path: str
+    encoding: str | None = None  # as the user gave it
+    wide: str | None = None  # the UTF-16 codec, if the file needs one
+    mark: int = 0  # the bytes of a UTF-8 byte-order mark, which offsets do not count
+    bare_returns: bool = False  # lines end in CR alone
+
+    @classmethod
+    def inspect(cls, path: str, encoding: str | None) -> "TextFile":
+        file = cls(path, encoding)
+        start = file.first_bytes()
+        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            file.wide, file.encoding = "utf-16", "utf-8"
+        elif encoding in ENCODINGS[2:]:
+            file.wide, file.encoding = "utf-16le" if encoding == "utf-16" else encoding, "utf-8"
+        elif b"\0" in start:
+            raise InputError(
+                f"{path} is neither text nor a format that can be read. If it is UTF-16 with no "
+                "byte-order mark, give --encoding utf-16."
+            )
+        file.mark = len(codecs.BOM_UTF8) * start.startswith(codecs.BOM_UTF8)
+        file.bare_returns = b"\r" in start[:-1] and b"\n" not in start
+        return file
+
+    @property
+    def opener(self) -> Callable[..., Any]:
+        with open(self.path, "rb") as file:
+            start = file.read(8)
+        return next((OPENERS[magic] for magic in OPENERS if start.startswith(magic)), open)
+
+    @property
+    def streamed(self) -> bool:
+        """Whether an offset can be reached only by reading up to it."""
+        return bool(self.wide) or self.opener is not open
+
+    def first_bytes(self) -> bytes:
+        with self._open() as stream:
+            return stream.read(HEAD_BYTES)
+
+    def size(self) -> int:
+        return sum(map(len, self._bytes(0))) if self.streamed else os.path.getsize(self.path)
+
+    def head(self, start: int) -> bytes:
+        """Return the first lines."""
+        head = b""
+        for block in self.lines(start, None, HEAD_BYTES):
+            head += block
+            if len(head) >= HEAD_BYTES // 2 and count(head, b"\n") >= HEAD_LINES:
+                break
+        return head
+
+    def text(self, block: bytes) -> str:
+        return block.decode() if block.isascii() else decode(block, self.encoding, self.path)
+
+    def lines(self, start: int, stop: int | None, size: int | None = None) -> Iterator[bytes]:
+        """Yield blocks of the lines that begin in [start, stop); each ends in a line feed."""
+        position = max(start - 1, 0)  # of the first held byte
+        held: list[bytes] = []
+        partial = start > 0  # the first line began before `start`
+        for block in self._bytes(position, size):
+            if partial:
+                cut = block.find(b"\n") + 1
+                position += cut or len(block)
+                block, partial = block[cut or len(block) :], not cut
+            if stop is not None and position >= stop:
+                return
+            pending = sum(map(len, held))
+            last = -1 if stop is None else block.find(b"\n", max(stop - 1 - position - pending, 0))
+            cut = (last if last >= 0 else block.rfind(b"\n")) + 1
+            if cut:
+                yield b"".join([*held, memoryview(block)[:cut]])
+                position += pending + cut
+                held = []
+            elif pending > MAX_LINE_BYTES:
+                raise InputError(
+                    f"{self.path}: the line that starts at byte {position:,} is longer than the "
+                    f"limit of {MAX_LINE_BYTES // 2**20} MB."
+                )
+            if last >= 0:
+                return
+            held.append(block[cut:])
+        if any(held):
+            yield b"".join([*held, b"\n"])
+
+    def _bytes(self, start: int, size: int | None = None) -> Iterator[bytes]:
+        with self._open() as stream:
+            if self.wide:
+                text = io.TextIOWrapper(stream, self.wide, newline="")
+                blocks = iter(lambda: text.read(size or BLOCK_BYTES).encode(), b"")
+            else:
+                stream.seek(self.mark + start)
+                blocks, start = iter(lambda: stream.read(size or BLOCK_BYTES), b""), 0
+            for block in blocks:
+                block, start = block[start:], max(start - len(block), 0)
+                yield block.replace(b"\r", b"\n") if self.bare_returns else block
+
+    @contextmanager
+    def _open(self) -> Iterator[IO[bytes]]:
+        try:
+            with self.opener(self.path, "rb") as stream:
+                yield stream
+        except (EOFError, zlib.error, lzma.LZMAError, UnicodeError, OSError) as error:
+            if getattr(error, "filename", None):
+                raise
+            raise InputError(f"{self.path} is truncated or damaged ({error}).") from error
