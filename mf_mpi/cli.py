@@ -1,0 +1,130 @@
+"""The commands of mf-mpi and their arguments. Loads nothing heavy."""
+
+from lowrank_io.parser import (
+    DATA,
+    GRID,
+    NEW_MODEL,
+    OUTPUT,
+    SAVED_MODEL,
+    VALIDATION,
+    Argument,
+    Command,
+    Program,
+)
+from lowrank_io.read_options import RatingColumns, ReadOptions
+from lowrank_io.run_options import CheckpointOptions
+from mf_mpi.options import GenerateOptions, ListOptions, Options, RankingOptions, SplitOptions
+
+READING = (RatingColumns, ReadOptions)
+NEW_DATA = Argument("output", "The HDF5 file to write", "output", metavar="OUT.h5")
+FACTORS_ONLY = Argument(
+    "--factors-only",
+    "Leave the training ratings out of the model file; it then cannot be updated",
+    action="store_true",
+)
+DRY_RUN = Argument("--dry-run", "Print the plan and train nothing", action="store_true")
+RANKS = Argument("--ranks", "With --dry-run: the ranks to plan for", type=int, metavar="N")
+METRIC = Argument(
+    "--metric", "rmse, mae, ndcg, precision or recall. Default: rmse; ndcg for bpr", metavar="NAME"
+)
+USERS = Argument("--users", "The users to list items for. Default: all", nargs="+", metavar="ID")
+USERS_FILE = Argument("--users-file", "A file with one user a line", "input", metavar="FILE")
+ITEMS = Argument(
+    "--items", "The items to list neighbours for. Default: all", nargs="+", metavar="ID"
+)
+# It has no role, because the new model may replace it.
+MODEL_TO_UPDATE = Argument("saved_model", "A model file", metavar="MODEL")
+
+PROGRAM = Program(
+    "mf-mpi",
+    "Recommenders by matrix factorization, in one process or on many MPI ranks.",
+    (
+        Command(
+            "train",
+            "Train a model on ratings, or on pairs of user and item",
+            "ratings.csv --model ratings.h5",
+            "mf_mpi.commands.fitting:train",
+            (DATA, NEW_MODEL, VALIDATION, FACTORS_ONLY, DRY_RUN, RANKS),
+            (Options, *READING, CheckpointOptions),
+        ),
+        Command(
+            "predict",
+            "Predict the rating of each pair of user and item",
+            "ratings.h5 pairs.csv --output predictions.csv",
+            "mf_mpi.commands.using:predict",
+            (SAVED_MODEL, DATA, OUTPUT),
+            READING,
+        ),
+        Command(
+            "evaluate",
+            "Measure a model on held-out ratings",
+            "ratings.h5 test.csv --top 10",
+            "mf_mpi.commands.using:evaluate",
+            (SAVED_MODEL, DATA),
+            (RankingOptions, *READING),
+        ),
+        Command(
+            "recommend",
+            "List the best unrated items for some or all users",
+            "ratings.h5 --users 1 2 --top 5",
+            "mf_mpi.commands.using:recommend",
+            (SAVED_MODEL, USERS, USERS_FILE, OUTPUT),
+            (ListOptions,),
+        ),
+        Command(
+            "similar",
+            "List the nearest items to some or all items",
+            "ratings.h5 --items 50 --top 5",
+            "mf_mpi.commands.using:similar",
+            (SAVED_MODEL, ITEMS, OUTPUT),
+            (ListOptions,),
+        ),
+        Command(
+            "update",
+            "Fold new users, items and ratings into a model",
+            "ratings.h5 today.csv --model ratings.h5",
+            "mf_mpi.commands.fitting:update",
+            (MODEL_TO_UPDATE, DATA, NEW_MODEL, FACTORS_ONLY),
+            READING,
+        ),
+        Command(
+            "cv",
+            "Cross-validate one set of options",
+            "ratings.csv --folds 5 --seed 1",
+            "mf_mpi.commands.fitting:cv",
+            (DATA,),
+            (SplitOptions, RankingOptions, Options, *READING),
+        ),
+        Command(
+            "tune",
+            "Cross-validate a grid of options, and train the best",
+            "ratings.csv --model ratings.h5 --grid n_factors=32,64 --grid reg_all=0.02,0.05",
+            "mf_mpi.commands.fitting:tune",
+            (DATA, NEW_MODEL, GRID, METRIC, FACTORS_ONLY),
+            (SplitOptions, RankingOptions, Options, *READING, CheckpointOptions),
+        ),
+        Command(
+            "show",
+            "Describe a model and how it was trained",
+            "ratings.h5",
+            "mf_mpi.commands.using:show",
+            (SAVED_MODEL,),
+        ),
+        Command(
+            "generate",
+            "Write synthetic ratings",
+            "ratings.h5 --users 70000 --items 10000 --ratings 10000000",
+            "mf_mpi.commands.generating:run",
+            (NEW_DATA,),
+            (GenerateOptions,),
+        ),
+        Command(
+            "convert",
+            "Convert ratings to HDF5, which is read fastest",
+            "ratings.csv ratings.h5",
+            "mf_mpi.convert:run",
+            (DATA, NEW_DATA),
+            READING,
+        ),
+    ),
+)

@@ -1,0 +1,1 @@
+"""The handlers of the commands that `mf_mpi.cli` declares. All are collective."""

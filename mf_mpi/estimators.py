@@ -1,0 +1,227 @@
+"""The recommenders as scikit-learn estimators.
+
+A model trained from plain data, or loaded, is whole on every rank, and its calls on plain data are
+local. One trained from a frame stays spread over the ranks, and all its calls are collective.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self
+
+from sklearn.utils.validation import check_is_fitted
+
+from lowrank_io.arrays import Array
+from lowrank_io.columns import text_column
+from lowrank_io.comm import Comm
+from lowrank_io.estimator import Estimator
+from lowrank_io.files import PathLike
+from lowrank_io.frame import Frame
+from lowrank_io.job import Job
+from lowrank_io.options import collect
+from lowrank_io.ratings import Ratings, as_ids, as_ratings
+from lowrank_io.read_options import RatingColumns
+from mf_mpi import metrics, model, ranking, selection
+from mf_mpi.dataset import as_dataset
+from mf_mpi.model import Model
+from mf_mpi.options import (
+    CommonOptions,
+    DescentOptions,
+    FactorOptions,
+    ListOptions,
+    NeighbourOptions,
+    Options,
+    RankingOptions,
+    SplitOptions,
+)
+from mf_mpi.prediction import predict_rows
+from mf_mpi.training import Trainer, seeded
+from mf_mpi.update import update
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Recommender(CommonOptions, RatingColumns, Estimator):
+    """Data is a frame, a DataFrame, a sparse matrix of users by items, or pairs with `y`."""
+
+    algorithm: ClassVar[str]
+
+    def fit(self, X: Any, y: Any = None, *, validation_frame: Any = None) -> Self:
+        """Collective."""
+        with self._job(X.comm if isinstance(X, Frame) else None) as job:
+            options = seeded(job, collect(Options, self))
+            held = None if validation_frame is None else self._ratings(job, validation_frame)
+            with job.stage("fit"):
+                data = as_dataset(job, self._ratings(job, X, y), options.blocks)
+                trained = Trainer(job, data, held).train(job, options)
+            trained.summary |= job.usage()
+            self._keep(trained, spread=isinstance(X, Frame))
+            job.checkpoint.remove()
+        return self
+
+    def update(self, X: Any, y: Any = None) -> Self:
+        """Fold in new users, items and ratings, in place."""
+        with self._using(X) as (job, current):
+            self._keep(update(job, current, self._ratings(job, X, y)), self.model_.comm.size > 1)
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """Return an array of ratings; for a frame, a frame of user, item, predict and known."""
+        with self._using(X) as (job, current):
+            pairs = self._ratings(job, X, pairs_only=True)
+            estimates, known = predict_rows(job, current, pairs)
+            if not isinstance(X, Frame):
+                return job.comm.concatenate(estimates)
+            ids = {
+                "user": _spell(pairs.user_ids, pairs.user),
+                "item": _spell(pairs.item_ids, pairs.item),
+            }
+            return Frame.from_columns(job.comm, ids | {"predict": estimates, "known": known})
+
+    def recommend(self, users: Any = None, n: int = 10) -> Frame:
+        """Return user, rank, item, score and known of the best unrated items. None is all."""
+        length = collect(ListOptions, ListOptions(top=n)).top
+        with self._using() as (job, current):
+            ids = None if users is None else as_ids(users)
+            share = None if ids is None else ids[job.comm.block(len(ids))]
+            return _frame(job, ranking.recommend(job, current, share, length))
+
+    def similar_items(self, items: Any = None, n: int = 10) -> Frame:
+        """Return item, rank, neighbor and score of the nearest by cosine. None is all."""
+        length = collect(ListOptions, ListOptions(top=n)).top
+        with self._using() as (job, current):
+            ids = None if items is None else as_ids(items)
+            return _frame(job, ranking.similar(job, current, ids, length))
+
+    def evaluate(
+        self, X: Any, y: Any = None, *, top: int | None = None, relevant_from: float | None = None
+    ) -> dict[str, Any]:
+        """Return the figures of `mf-mpi evaluate`."""
+        options = collect(RankingOptions, RankingOptions(top=top, relevant_from=relevant_from))
+        with self._using(X) as (job, current):
+            return metrics.evaluate(job, current, self._ratings(job, X, y), options)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Return minus the RMSE, or NDCG at 10 for BPR, so that higher is better."""
+        figures = self.evaluate(X, y)
+        return figures["ndcg"] if self.model_.options.implicit else -figures["rmse"]
+
+    def save(self, path: PathLike, factors_only: bool = False) -> None:
+        """Collective."""
+        check_is_fitted(self)
+        with self._job(self.model_.comm if self.model_.comm.size > 1 else None) as job:
+            self.model_.spread(job.comm).save(path, factors_only)
+
+    @property
+    def user_factors_(self) -> Array:
+        """One row for each of `user_ids_`. Collective if the model is spread."""
+        return self.model_.comm.concatenate(self.model_.factors.user_factors)
+
+    @property
+    def user_bias_(self) -> Array:
+        """Collective if the model is spread."""
+        return self.model_.comm.concatenate(self.model_.factors.user_bias)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Collective if the model is spread."""
+        state = super().__getstate__()
+        return state | {"model_": self.model_.gathered()} if "model_" in state else state
+
+    def _keep(self, trained: Model, spread: bool) -> None:
+        self.model_ = trained if spread and trained.comm.size > 1 else trained.gathered()
+        self.user_ids_, self.item_ids_ = trained.users.texts, trained.items.texts
+        self.item_factors_, self.item_bias_ = (
+            trained.factors.item_factors,
+            trained.factors.item_bias,
+        )
+        self.global_mean_, self.offset_ = trained.scale.mean, trained.factors.offset
+        self.summary_, self.n_epochs_ = trained.summary, trained.summary["epochs"]
+
+    @contextmanager
+    def _using(self, data: Any = None) -> Iterator[tuple[Job, Model]]:
+        """Start a job on the ranks that the data or the model is spread over, if any."""
+        check_is_fitted(self)
+        with self._job(data.comm if isinstance(data, Frame) else self.model_.comm) as job:
+            yield job, self.model_.spread(job.comm)
+
+    def _ratings(self, job: Job, X: Any, y: Any = None, pairs_only: bool = False) -> Ratings:
+        columns = collect(RatingColumns, self)
+        return as_ratings(job, X, y, columns, pairs_only)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class SVD(FactorOptions, DescentOptions, Recommender):
+    """r ≈ μ + b_u + b_i + p_u·q_i, by gradient descent with a penalty."""
+
+    algorithm = "svd"
+
+
+class SGD(SVD):
+    """r ≈ p_u·q_i, by the plain recipe: 10 factors, 10 epochs, step 0.01, no penalty."""
+
+    algorithm = "sgd"
+
+
+class SVDpp(SVD):
+    """SVD++: like SVD, with what a user has rated as part of their factors."""
+
+    algorithm = "svdpp"
+
+
+class NMF(SVD):
+    """r ≈ p_u·q_i with no factor below zero."""
+
+    algorithm = "nmf"
+
+
+class BPR(SVD):
+    """Bayesian personalised ranking, for implicit feedback. Its scores only order items."""
+
+    algorithm = "bpr"
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Baseline(DescentOptions, Recommender):
+    """r ≈ μ + b_u + b_i."""
+
+    algorithm = "baseline"
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class KNN(NeighbourOptions, Recommender):
+    """The weighted mean rating of the k nearest users, or items."""
+
+    algorithm = "knn"
+
+
+ESTIMATORS = {kind.algorithm: kind for kind in (SVD, SGD, SVDpp, NMF, BPR, Baseline, KNN)}
+
+
+def load(path: PathLike, comm: Any = None) -> Recommender:
+    """Read a whole model on the calling rank. `comm` serves its later `fit` and `save`. Local."""
+    saved = model.load(Comm(), path)
+    kind = ESTIMATORS[saved.options.algorithm]
+    names = {field.name for field in fields(kind)} & vars(saved.options).keys()
+    estimator = kind(**{name: getattr(saved.options, name) for name in names}, comm=comm)
+    estimator._keep(saved, spread=False)
+    return estimator
+
+
+def cross_validate(
+    estimator: Recommender, X: Any, y: Any = None, *, folds: int = 5, split: str = "random",
+    top: int | None = None, relevant_from: float | None = None,
+) -> dict[str, Any]:  # fmt: skip
+    """Return the figures of `mf-mpi cv`. The estimator's seed draws the folds. Collective."""
+    splitting = collect(SplitOptions, SplitOptions(folds=folds, split=split))
+    lists = collect(RankingOptions, RankingOptions(top=top, relevant_from=relevant_from))
+    with estimator._job(X.comm if isinstance(X, Frame) else None) as job:
+        options = seeded(job.subtask(), collect(Options, estimator))
+        parts = selection.make_folds(job, estimator._ratings(job, X, y), options, splitting)
+        return selection.cross_validate(job, parts, options, lists)
+
+
+def _spell(ids: Array, codes: Array) -> Any:
+    return text_column(ids).take(codes)
+
+
+def _frame(job: Job, lists: ranking.Lists) -> Frame:
+    return Frame.from_columns(job.comm, lists.columns(spell=_spell))

@@ -1,0 +1,197 @@
+"""The options of the recommenders, and what the automatic ones become."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lowrank_io.errors import InputError
+from lowrank_io.options import declared, option
+
+ALGORITHMS = ("svd", "sgd", "svdpp", "nmf", "bpr", "baseline", "knn")
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class CommonOptions:
+    """Every algorithm"""
+
+    seed: int = option(-1, "The seed of every random draw", at_least=0, automatic=True)
+    rating_scale: Sequence[float] | None = option(
+        None,
+        "Clip predictions to this range. Default: that of the training ratings",
+        argparse={"nargs": 2, "type": float, "metavar": ("LOW", "HIGH")},
+    )
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class DescentOptions:
+    """Gradient descent"""
+
+    n_epochs: int = option(
+        -1, "Passes over the ratings. Automatic: stop by itself", at_least=1, automatic=True
+    )
+    step: str = option(
+        "adaptive",
+        "Adaptive steps suit any scale; constant ones, and their defaults, are Surprise's",
+        choices=("adaptive", "constant"),
+    )
+    lr_all: float = option(-1, "The step size; if adaptive, the largest", above=0, automatic=True)
+    reg_all: float = option(
+        -1,
+        "The penalty for each rating; with adaptive steps, on standardised ratings",
+        at_least=0,
+        automatic=True,
+    )
+    blocks: int = option(
+        -1,
+        "The side of the grid, and so the most ranks that can work",
+        at_least=1,
+        at_most=4096,
+        automatic=True,
+    )
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class FactorOptions:
+    """Factors"""
+
+    n_factors: int = option(-1, "Factors a user or item", at_least=1, at_most=4096, automatic=True)
+    init_std_dev: float = option(-1, "The deviation of the first factors", above=0, automatic=True)
+    biased: bool | None = option(None, "Learn biases. Default: on, except for sgd and nmf")
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class NeighbourOptions:
+    """Neighbours (knn)"""
+
+    k: int = option(40, "The most neighbours that vote", at_least=1)
+    min_k: int = option(1, "With fewer neighbours, predict the mean", at_least=1)
+    user_based: bool = option(True, "Compare users; off compares items")
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class AlgorithmOption:
+    """Algorithm"""
+
+    algorithm: str = option("svd", "What to train", choices=ALGORITHMS)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Options(NeighbourOptions, FactorOptions, DescentOptions, CommonOptions, AlgorithmOption):
+    @property
+    def adaptive(self) -> bool:
+        return self.step == "adaptive"
+
+    @property
+    def implicit(self) -> bool:
+        """Whether the model ranks items, and predicts no ratings."""
+        return self.algorithm == "bpr"
+
+    def applicable(self) -> dict[str, Any]:
+        """Return the options that the algorithm reads."""
+        groups = (AlgorithmOption, CommonOptions, *GROUPS.get(self.algorithm, FACTOR_GROUPS))
+        return {e.name: getattr(self, e.name) for group in groups for e in declared(group)}
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class RankingOptions:
+    """Ranking metrics"""
+
+    top: int | None = option(
+        None, "Also measure lists of this many items. Default: 10 for bpr", at_least=1
+    )
+    relevant_from: float | None = option(
+        None, "The lowest rating that is relevant. Default: all", argparse={"metavar": "RATING"}
+    )
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class SplitOptions:
+    """Splitting"""
+
+    folds: int = option(5, "The number of folds", at_least=1, at_most=1000)
+    split: str = option(
+        "random",
+        "By time, each fold tests one period after training on all earlier ones",
+        choices=("random", "time"),
+    )
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class ListOptions:
+    """Lists"""
+
+    top: int = option(10, "Items in each list", at_least=1)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class GenerateOptions:
+    """Shape"""
+
+    users: int = option(10_000, "The number of users", at_least=1, at_most=2**31 - 1)
+    items: int = option(2_000, "The number of items", at_least=1, at_most=2**31 - 1)
+    ratings: int = option(1_000_000, "The number of ratings", at_least=1)
+    seed: int = option(0, "The seed of every random draw", at_least=0)
+
+
+FACTOR_GROUPS = (DescentOptions, FactorOptions)
+GROUPS = {"baseline": (DescentOptions,), "knn": (NeighbourOptions,)}
+
+# n_factors, n_epochs, lr_all and reg_all with constant steps.
+CONSTANT = {
+    "svd": (100, 20, 0.005, 0.02),
+    "sgd": (10, 10, 0.01, 0.0),
+    "svdpp": (20, 20, 0.007, 0.02),
+    "nmf": (15, 50, 0.005, 0.06),
+    "bpr": (64, 100, 0.05, 0.01),
+    "baseline": (0, 20, 0.005, 0.02),
+}
+# n_factors, lr_all, reg_all and the length of a first row with adaptive steps; see mf_mpi.steps.
+ADAPTIVE = {
+    "svd": (64, 0.2, -1.0, 0.15),
+    "svdpp": (64, 0.2, -1.0, 0.15),
+    "nmf": (32, 0.2, -1.0, 0.15),
+    "bpr": (64, 0.4, 0.015, 0.5),
+    "baseline": (0, 0.2, 0.0, 0.0),
+}
+
+
+def check(options: Options) -> None:
+    """Refuse options that the algorithm would ignore, and a malformed scale."""
+    applicable = options.applicable()
+    for entry in declared(Options):
+        if entry.name not in applicable and getattr(options, entry.name) != entry.default:
+            raise InputError(f"{entry.name} ({entry.flag}) does not apply to {options.algorithm}.")
+    if options.rating_scale is not None:
+        try:
+            low, high = map(float, options.rating_scale)
+        except (TypeError, ValueError):
+            low = high = math.nan
+        if not low < high:
+            raise InputError(
+                "rating_scale (--rating-scale) must be two numbers, the lower first, not "
+                f"{options.rating_scale!r}."
+            )
+
+
+def resolve(options: Options, validated: bool) -> Options:
+    """Fill in what the algorithm and the kind of step decide. The data decides what is left −1."""
+    if options.algorithm == "knn":
+        return options
+    step = "constant" if options.algorithm == "sgd" else options.step
+    if step == "constant":
+        factors, epochs, rate, penalty = CONSTANT[options.algorithm]
+        epochs, deviation = -1 if validated else epochs, 0.1
+    else:
+        factors, rate, penalty, length = ADAPTIVE[options.algorithm]
+        epochs, deviation = (
+            -1,
+            length / math.sqrt(max(1, options.n_factors if options.n_factors > 0 else factors)),
+        )
+    defaults: dict[str, Any] = {
+        "n_factors": factors, "n_epochs": epochs, "lr_all": rate, "reg_all": penalty,
+        "init_std_dev": deviation, "biased": options.algorithm not in ("sgd", "nmf"),
+    }  # fmt: skip
+    chosen = {name: v for name, v in defaults.items() if getattr(options, name) in (-1, None)}
+    return dataclasses.replace(options, step=step, **chosen)
