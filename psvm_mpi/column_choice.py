@@ -53,8 +53,8 @@ def choose_columns(frame: Frame, layout: Layout, options: ColumnOptions) -> Choi
             categories.append(name)
             if found.doubt:
                 choice.notes.append(
-                    f"Column {name!r} is mostly numbers, but is taken as text because of "
-                    f"{found.doubt}. If that means missing, name it in --na-values."
+                    f"Column {name!r} is mostly numbers, but is text because of {found.doubt}. If "
+                    "that means missing, name it in --na-values."
                 )
     for name in (name for name in layout.names if name in categories) if categories else ():
         if name not in kept and _is_free_text(frame, name):

@@ -154,7 +154,8 @@ class FeatureMap:
     def from_tree(cls, tree: Tree) -> "FeatureMap":
         tree = read_whole(tree)
         plain = {name: v.value if isinstance(v, Json) else v for name, v in tree.items()}
-        return cls(**plain | {"layout": Layout.from_tree(tree["layout"])})
+        plain["layout"] = Layout.from_tree(tree["layout"])
+        return cls(**plain)
 
     def _without_label(self, positions: Array) -> Array:
         label = self.layout.label_position
@@ -180,7 +181,7 @@ class FeatureMap:
         X = np.ascontiguousarray(X, dtype) if dense else X.astype(dtype, copy=False)
         if codes := numbers_among(frame.source.na_values):
             X = X.copy()
-            values = X if dense else X.data
+            values = np.asarray(X if dense else X.data)
             values[np.isin(values, np.array(codes, dtype))] = np.nan
         return X
 

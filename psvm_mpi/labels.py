@@ -137,8 +137,8 @@ class Classes:
             raise InputError(f"Column {label!r} has over {MAX_CLASSES:,} different labels.")
         codes, texts = found
         frame.refuse(codes < 0, lambda row: f"column {label!r} holds no label.")
-        own = self.values.tolist() if self.values.dtype.kind in "iuf" else _keys(self.texts, frame)
-        code_of = {key: code for code, key in enumerate(own)}
+        spellings = self.values.tolist(), _keys(self.texts, frame)
+        code_of = {key: code for keys in spellings for code, key in enumerate(keys)}
         known = [code_of.get(key, -1) for key in _keys(texts, frame)]
         if unseen := sorted(text for text, code in zip(texts, known, strict=True) if code < 0):
             raise InputError(
@@ -161,7 +161,7 @@ class Classes:
 
         def suggestion(text: str) -> str:
             close = difflib.get_close_matches(folded(text), known, n=1, cutoff=0.7)
-            return f"--relabel {shlex.quote(text)} {shlex.quote(known[close[0]]) if close else 'CLASS'}"
+            return shlex.join(["--relabel", text, known[close[0]] if close else "CLASS"])
 
         return " ".join(map(suggestion, unseen))
 
@@ -182,9 +182,10 @@ def id_values(frame: Frame, id_column: str) -> Array:
 
 def relabelled(frame: Frame, label: str) -> Column:
     """The label column after --relabel, which may also rescue a class that is called NA."""
-    if not (relabel := frame.source.relabel):
-        return frame.column(label)
     raw = frame.raw(label)
+    if not (relabel := frame.source.relabel):
+        typed = label == frame.label_name and not (frame.source.untyped or frame.source.na_values)
+        return raw if typed else frame.column(label)
     codes, distinct = raw.factorize()
     texts = raw.spell(distinct).tolist()
     new = dict(zip(_keys(list(relabel), frame), relabel.values(), strict=True))

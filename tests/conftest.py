@@ -7,6 +7,7 @@ import pytest
 from lowrank_io.comm import Comm, world
 from lowrank_io.job import start_job
 from lowrank_io.progress import Verbosity
+from tests.data_files import Files
 
 
 @pytest.fixture
@@ -36,6 +37,12 @@ def folder(comm):
     comm.barrier()
     if comm.rank == 0:
         shutil.rmtree(path)
+
+
+@pytest.fixture
+def files(job, folder):
+    """Writes data files into `folder`, and reads them on all ranks."""
+    return Files(job, folder)
 
 
 @pytest.hookimpl(trylast=True)

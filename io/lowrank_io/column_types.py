@@ -99,7 +99,8 @@ def levels(comm: Comm, column: Column) -> tuple[Array, Array]:
     Texts are ordered by length, then alphabetically, which puts whole numbers in numeric order.
     """
     codes, distinct = column.factorize()
-    if not comm.any(distinct.dtype.kind != "i" or distinct.min(initial=0) < 0):
+    whole = distinct.dtype.kind in "iu" and distinct.dtype != np.uint64
+    if not comm.any(not whole or distinct.min(initial=0) < 0):
         everyone = np.unique(comm.concatenate(distinct.astype(np.int64)))
         texts, recoded = Numbers(everyone).spell(everyone), everyone.searchsorted(distinct)
     else:

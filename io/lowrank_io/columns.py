@@ -101,7 +101,7 @@ class Text:
     def without(self, na_values: Sequence[str]) -> "Text":
         found = self.cells.is_in(list(na_values)).fill_null(False)
         if codes := numbers_among(na_values):
-            found |= np.isin(self.numbers(), codes)
+            found |= type(found)(np.isin(self.numbers(".,"), codes))
         return Text(self.cells.set(found, None)) if found.any() else self
 
     def numbers(self, marks: str = ".") -> Array:
@@ -188,7 +188,7 @@ def as_column(values: Any) -> Column:
     kinds = set(map(type, cells))
     if all(issubclass(kind, numbers.Real | np.bool_) for kind in kinds):
         typed = np.array(cells)
-        if typed.dtype.kind in "biu" or (typed.dtype.kind == "f" and not any(abs(typed) > 2**53)):
+        if typed.dtype.kind in "biu" or (typed.dtype.kind == "f" and not any(abs(typed) >= 2**53)):
             return Numbers(typed)
     return text_column(cells if kinds == {str} else [spell(cell) for cell in cells])
 

@@ -18,7 +18,7 @@ from lowrank_io.source import Run, Source
 
 @dataclass(eq=False, repr=False)
 class Frame:
-    """A table of `columns`, or a `matrix` with at most a label beside it. Making one is collective."""
+    """A table of `columns`, or a `matrix` and at most a label. Making one is collective."""
 
     comm: Comm
     columns: dict[str, Column]
@@ -158,8 +158,10 @@ class Frame:
         whole = {}
         for name in self.columns:
             values = np.concatenate(self.comm.gather(typed_values(self, name)))
-            text = values.dtype.kind in "OU"
-            whole[name] = np.where(values == "", None, values) if text else values
+            if values.dtype.kind in "OU":
+                values = values.astype(object)
+                values[values == ""] = None
+            whole[name] = values
         table = pd.DataFrame(whole)
         if self.matrix is None:
             return table

@@ -76,7 +76,7 @@ def _table(table: Any) -> Parts:
 
 def _matrix(X: Any) -> Parts:
     if np.ma.isMaskedArray(X):
-        X = X.astype(np.float64).filled(np.nan)
+        X = np.ma.filled(X.astype(np.float64), np.nan)
     if not is_sparse(X):
         try:
             array = np.asarray(X)
@@ -84,7 +84,7 @@ def _matrix(X: Any) -> Parts:
             raise InputError("The rows are not all of one length.") from None
         # From a list, numpy would turn numbers beside text into text, and round large ids.
         inexact = array.dtype.kind in "US" or (
-            isinstance(X, list | tuple) and array.dtype.kind == "f" and (abs(array) > 2**53).any()
+            isinstance(X, list | tuple) and array.dtype.kind == "f" and (abs(array) >= 2**53).any()
         )
         X = np.asarray(X, object) if inexact else array
         if X.dtype.names:
@@ -126,4 +126,4 @@ def fingerprint(parts: Parts) -> list[tuple[Any, ...]]:
 def _checksums(array: Array) -> tuple[Any, ...]:
     bits = array.view(f"u{array.itemsize}") if array.itemsize <= 8 else array
     sample = np.ascontiguousarray(bits[:: max(1, len(bits) // SAMPLED_ROWS)])
-    return array.shape, bits.sum(dtype=bits.dtype).item(), zlib.crc32(sample)
+    return array.shape, bits.sum(dtype=bits.dtype).item(), zlib.crc32(sample.tobytes())

@@ -114,7 +114,7 @@ def _pieces(spool: IO[bytes]) -> Iterator[bytes]:
 def _write_csv(comm: Comm, blocks: Iterable[Block], path: PathLike) -> None:
     with (
         replacing(comm, path) as temporary,
-        tempfile.SpooledTemporaryFile(PIECE_BYTES, dir=temporary.parent) as spool,
+        tempfile.SpooledTemporaryFile(PIECE_BYTES, dir=str(temporary.parent)) as spool,
     ):
         header = _spool_csv(comm, blocks, spool, path)
         with comm.agree_on_errors(), writing(path):

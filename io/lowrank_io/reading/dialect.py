@@ -111,7 +111,7 @@ def find_dialect(
         header is not None,
         needed,
         [line for start, stop, _ in records[:first] for line in range(start, stop)],
-        records[first][header is not None],
+        records[first][0] if header is None else records[first][1],
         rows[first] if header is None and options.header is None else [],
         _decimal_marks(body),
     )

@@ -92,7 +92,7 @@ def _number(data: Array, start: int, end: Array) -> tuple[float, int]:
     if _ends_word(data[start]) or (digits and byte | 32 != SMALL_E and not _ends_word(byte)):
         return np.inf, position
     value = _strtod(data.ctypes.data + np.uintp(start), end.ctypes.data)
-    position = np.int64(end[0] - data.ctypes.data)
+    position = numba.int64(end[0] - data.ctypes.data)
     return value if position > start and _ends_word(data[position]) else np.inf, position
 
 

@@ -32,11 +32,12 @@ class Stored:
 
 @contextmanager
 def _damage(path: str, *errors: type[BaseException]) -> Iterator[None]:
+    errors += OSError, ValueError, KeyError, EOFError, RuntimeError, TypeError
     try:
         yield
     except InputError as error:
         raise error if path in str(error) else InputError(f"{path}: {error}") from None
-    except (OSError, ValueError, KeyError, EOFError, RuntimeError, TypeError, *errors) as error:
+    except errors as error:
         reason = str(error).partition("\n")[0]
         raise InputError(f"{path} cannot be read: it may be damaged ({reason}).") from error
 
@@ -102,7 +103,7 @@ def open_parquet(path: str) -> Iterator[Stored]:
 def _from_arrays(arrays: dict[str, Any], attributes: Mapping[str, Any]) -> Stored:
     """`X` with or without `y`, or else a column for each array."""
     if "X" in arrays and len(getattr(arrays["X"], "shape", ())) == 2:
-        names = [name for name in ("X", "y") if name in arrays]
+        names = ["X", "y"] if "y" in arrays else ["X"]
     elif "columns" in attributes:
         names = [dataset_name(name) for name in attributes["columns"]]
     else:

@@ -117,7 +117,8 @@ def _plan(
             return None
         lines = text.split("\n")
         skipped = [
-            f"Skipped {data.path}, line {line + index}, above the table: {lines[index].strip()[:60]!r}."
+            f"Skipped {data.path}, line {line + index}, above the table: "
+            f"{lines[index].strip()[:60]!r}."
             for index in dialect.skipped
         ]
         offset += sum(len(raw) + 1 for raw in head.split(b"\n")[: dialect.body])
