@@ -79,6 +79,10 @@ class Checkpoint:
         self._identity = ours
         return state
 
+    def read_state(self, read: Callable[[Tree], T]) -> T:
+        """Read the state again, for a part that `resume` could not place yet. Collective."""
+        return self._read(lambda tree: read(tree["state"]))
+
     def offer(self, state: Callable[[], Tree]) -> None:
         """Save `state()` if that is due; raise Stopped if a rank was told to stop. Collective."""
         if self.path is None:

@@ -139,6 +139,13 @@ class Comm:
         self.transfer(dict(enumerate(outgoing)), dict(enumerate(incoming)))()
         return result, received
 
+    def deal(self, values: Sequence[T]) -> list[T]:
+        """Send values[r] to rank r, and return what each rank sent here. Under a gigabyte."""
+        if self.size == 1:
+            return list(values)
+        with self._counted(sum(getattr(value, "nbytes", 0) for value in values)):
+            return self._comm.alltoall(values)
+
     def transfer(self, send: dict[int, Array], receive: dict[int, Array]) -> Callable[[], None]:
         """Start sending and receiving contiguous arrays, keyed by the other rank.
 
