@@ -1,7 +1,13 @@
 """Synthetic two-class data: overlapping Gaussian clusters, several to a class."""
 
+from argparse import Namespace
+
 import numpy as np
-from numpy.typing import NDArray
+
+from lowrank_io.arrays import Array
+from lowrank_io.job import Job
+from lowrank_io.store import Shard, write_tree
+from lowrank_io.summary import Summary
 
 CLUSTERS = 16
 # Distance of a cluster's centre from the origin, in deviations. At this overlap over half of the
@@ -11,7 +17,7 @@ SPREAD = 2.0
 BATCH_ROWS = 4096
 
 
-def clusters(rows: range, features: int, seed: int) -> tuple[NDArray[np.float32], NDArray[np.int8]]:
+def clusters(rows: range, features: int, seed: int) -> tuple[Array, Array]:
     """Return the given rows of the endless data set that `seed` names, and their labels, ±1."""
     centres = np.random.default_rng([seed, 0]).normal(size=(CLUSTERS, features))
     centres *= SPREAD / np.sqrt(features)
@@ -28,3 +34,14 @@ def clusters(rows: range, features: int, seed: int) -> tuple[NDArray[np.float32]
         )
         X[target], y[target] = points[kept], 2 * (cluster[kept] % 2) - 1
     return X, y
+
+
+def run(job: Job, arguments: Namespace) -> Summary:
+    rows = range(arguments.first_row, arguments.first_row + arguments.rows)[
+        job.comm.block(arguments.rows)
+    ]
+    job.require_memory(4 * len(rows) * arguments.features, "Generating", "Use more nodes.")
+    X, y = clusters(rows, arguments.features, arguments.seed)
+    write_tree(job.comm, arguments.output, {"X": Shard(X), "y": Shard(y)})
+    figures = {name: getattr(arguments, name) for name in ("rows", "features", "seed")}
+    return Summary(figures, f"Wrote {arguments.rows:,} rows to {arguments.output}.")

@@ -47,6 +47,9 @@ VALIDATION = Argument("--validation-frame", "Held-out data", "input", metavar="F
 OUTPUT = Argument(
     "--output", "A .csv, .parquet or .h5 file. Default: standard output", "output", metavar="FILE"
 )
+NEW_DATA = Argument("output", "The HDF5 file to write", "output", metavar="OUT.h5")
+DRY_RUN = Argument("--dry-run", "Print the plan and train nothing", action="store_true")
+RANKS = Argument("--ranks", "With --dry-run: the ranks to plan for", type=int, metavar="N")
 GRID = Argument(
     "--grid", "Values to try; may be repeated", action="append", default=[], metavar="NAME=A,B"
 )

@@ -1,0 +1,127 @@
+"""Summaries for people to read."""
+
+import shlex
+from typing import Any
+
+from lowrank_io.memory import format_size
+from lowrank_io.names import listed
+from lowrank_io.options import declared
+from lowrank_io.summary import cell, records, table
+from psvm_mpi.options import Options
+
+Figures = dict[str, Any]
+
+SCORES = (
+    "rows", "accuracy", "auc", "pr_auc", "logloss", "precision", "recall", "f1", "mcc",
+    "rmse", "mae", "r2", "outlier_share",
+)  # fmt: skip
+MOST_CLASSES_SHOWN = 30
+RANK_LIMITS = {
+    "rank_ratio": "the rank is the one asked for",
+    "trace": "the rank grew until the factor was complete",
+    "accuracy": "the rank grew until held-out accuracy stopped improving",
+    "memory": "the rank grew until memory, or the rows, ran out",
+}
+
+
+def model(summary: Figures) -> str:
+    parts = [table(model_lines(summary)), "\n".join(map(cell, summary["notes"]))]
+    if tuning := summary.get("tuning"):
+        parts.append(f"Trials, by {tuning['folds']} folds:\n{records(tuning['trials'])}")
+    for name in ("training", "validation"):
+        if figures := summary.get(f"{name}_metrics"):
+            parts.append(f"On the {name} rows:\n{metrics(figures)}")
+    return "\n\n".join(filter(None, parts))
+
+
+def model_lines(summary: Figures) -> list[tuple[str, str]]:
+    icf, ipm, seconds = summary["icf"], summary["ipm"], summary["seconds"]
+    data = f"{summary['rows']:,} rows, {summary['features']:,} features"
+    if classes := summary["classes"]:
+        data += f", classes {listed(classes)}" + f" (positive: {classes[1]})" * (len(classes) == 2)
+    kernel = f"{summary['kernel_type']} kernel"
+    kernel += f", gamma {summary['gamma']:g}" * (summary["kernel_type"] != "linear")
+    cost = (
+        f"nu {summary['options']['nu']:g}"
+        if summary["task"] == "one-class"
+        else f"C {summary['hyper_param']:g}"
+    )
+    if refinement := summary.get("refinement"):
+        outcome = "exact" if summary["exact"] else "not converged"
+        outcome += f": gap {refinement['gap']:.2g} after {refinement['rounds']:,} rounds"
+    else:
+        outcome = f"approximate, on {summary['points']:,} {summary['form']}: "
+        outcome += RANK_LIMITS[summary["rank_limit"]]
+    stages = ("read", "search", "icf", "ipm", "refine", "fit", "total")
+    lines = {
+        "Name": summary["model_id"],
+        "Data": data,
+        "Model": f"{summary['task']}, {kernel}, {cost}",
+        "Support vectors": f"{summary['svs_count']:,}, {summary['bsv_count']:,} bounded; "
+        f"{summary['model_size_bytes']:,} bytes, rho {cell(summary['rho'])}",
+        "Pairs": "problems" in summary and f"{summary['problems']:,}; the stages of the hardest:",
+        "Factorization": f"rank {icf['rank']:,}, residual trace {icf['residual_trace']:.6g}",
+        "Interior point": f"{ipm['iterations']} iterations on {ipm['rows']:,} rows, gap "
+        f"{ipm['surrogate_gap']:.2g}, residuals {ipm['primal_residual']:.2g} primal and "
+        f"{ipm['dual_residual']:.2g} dual",
+        "Result": outcome,
+        "Seconds": ", ".join(f"{name} {seconds[name]:.2f}" for name in stages if name in seconds),
+        "Ranks": f"{summary['ranks']} × {summary['threads']} threads, at most "
+        f"{summary['peak_memory_mb']:,.0f} MB each" + ", resumed" * summary["resumed"],
+        "Reproduce with": reproducing_options(summary),
+    }
+    return [(name, text) for name, text in lines.items() if text]
+
+
+def reproducing_options(summary: Figures) -> str:
+    values = dict(summary["options"])
+    if summary.get("rank_limit") == "memory" and "problems" not in summary:
+        values["rank_ratio"] = summary["icf"]["rank"] / summary["rows"]
+    words = []
+    for entry in declared(Options):
+        if (value := values[entry.name]) == entry.default:
+            continue
+        if isinstance(value, dict):
+            value = ",".join(f"{name}={factor}" for name, factor in value.items())
+        if isinstance(value, bool):
+            words.append(entry.flag if value else entry.flag.replace("--", "--no-"))
+        elif isinstance(value, list | tuple):
+            words += [entry.flag, *map(str, value)] * bool(value)
+        else:
+            words += (
+                [f"{entry.flag}={value}"]
+                if str(value).startswith("-")
+                else [entry.flag, str(value)]
+            )
+    return shlex.join(words)
+
+
+def scores(figures: Figures) -> Figures:
+    return {name: figures[name] for name in SCORES if figures.get(name) is not None}
+
+
+def metrics(figures: Figures) -> str:
+    text, classes = table(list(scores(figures).items())), figures.get("classes")
+    if not classes or len(classes) > MOST_CLASSES_SHOWN:
+        return text
+    rows = [[name, *row] for name, row in zip(classes, figures["confusion_matrix"], strict=True)]
+    return text + "\n\n" + table([["actual \\ predicted", *classes], *rows])
+
+
+def folds(figures: Figures) -> str:
+    rows = [{"fold": number, **scores(fold)} for number, fold in enumerate(figures["folds"], 1)]
+    return records([*rows, {"fold": "all", **scores(figures)}]) + f"\nseed {figures['seed']}"
+
+
+def forecast(plan: Figures) -> str:
+    outcome = "yes" if plan["exact"] else "no; the rank will grow while accuracy improves"
+    return table([
+        ("Data", f"{plan['rows']:,} rows, {plan['features']:,} features"),
+        ("Ranks", f"{plan['ranks']:,}"),
+        ("Rank of the factor", f"{plan['rank']:,}; at most {plan['largest_rank']:,}"),
+        ("Memory a rank", f"{format_size(plan['memory_mb'] * 2**20)} of "
+         f"{format_size(plan['available_mb'] * 2**20)}" + ": too little" * (not plan["fits"])),
+        ("Kernel cache a rank", f"up to {format_size(plan['cache_mb'] * 2**20)} more"),
+        ("Support vectors", f"about {plan['support_vectors']:,}"),
+        ("Exact", outcome),
+    ])  # fmt: skip

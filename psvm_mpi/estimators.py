@@ -1,0 +1,224 @@
+"""scikit-learn estimators that also answer H2O's calls."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, OutlierMixin, RegressorMixin
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from lowrank_io.arrays import Array
+from lowrank_io.comm import Comm, as_comm
+from lowrank_io.errors import InputError
+from lowrank_io.estimator import Estimator
+from lowrank_io.files import PathLike
+from lowrank_io.frame import Frame, as_frame
+from lowrank_io.options import collect, declared
+from psvm_mpi import describe, training
+from psvm_mpi.examples import Examples
+from psvm_mpi.labels import label_column
+from psvm_mpi.model import Model
+from psvm_mpi.options import (
+    ClassOptions,
+    CommonOptions,
+    CostOptions,
+    OneClassOptions,
+    Options,
+    RegressionOptions,
+)
+from psvm_mpi.performance import Performance
+
+# Missing values are imputed, and text is a category.
+ARRAY_RULES = {"accept_sparse": "csr", "dtype": None, "ensure_all_finite": False}
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class _PSVM(CommonOptions, Estimator):
+    task: ClassVar[str]
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from the whole data set, the same on every rank, or from a frame. Collective.
+
+        With a frame, `y` names the label column and `sample_weight` is for this rank's rows.
+        """
+        if isinstance(X, Frame):
+            return self._fit(X, y, _weights(sample_weight, len(X)))
+        if self.task == "one-class":
+            y = None
+        elif y is None:
+            raise InputError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        elif not hasattr(y, "dtype") or np.ndim(y) > 1:
+            y = column_or_1d(y, warn=True)
+        comm = as_comm(self.comm)
+        frame = as_frame(comm, _checked(X), y)
+        weights = _weights(sample_weight, frame.nrows)
+        self._fit(frame, None, None if weights is None else weights[comm.block(frame.nrows)])
+        validate_data(self, X, skip_check_array=True)
+        return self
+
+    def train(
+        self,
+        x: Any = None,
+        y: Any = None,
+        training_frame: Any = None,
+        validation_frame: Any = None,
+        **options: Any,
+    ) -> Self:
+        """H2O's call: `x` and `y` name columns, and `options` are set first. Collective."""
+        if training_frame is None:
+            raise InputError("train needs a training_frame, such as import_file returns.")
+        self.set_params(**options)
+        comm = as_comm(self.comm)
+        validation = None if validation_frame is None else as_frame(comm, validation_frame)
+        return self._fit(as_frame(comm, training_frame), y, None, x, validation)
+
+    def _fit(
+        self, frame: Frame, y: Any, weights: Array | None, x: Any = None, validation: Any = None
+    ) -> Self:
+        options = collect(Options, self)
+        if x is not None:
+            label = None if y is None else label_column(frame, y)
+            used = {
+                frame.names[name] if isinstance(name, int) else frame.resolve(name) for name in x
+            }
+            used |= {label, frame.label_name, options.weights_column, options.id_column}
+            unused = [name for name in frame.names if name not in used]
+            options = dataclasses.replace(
+                options, ignored_columns=[*(options.ignored_columns or ()), *unused]
+            )
+        with self._job(frame.comm) as job:
+            examples = Examples.of(job, frame, y, options, weights)
+            model = training.train(
+                job, examples, *training.begin(job, examples, options), validation
+            )
+            job.checkpoint.remove()
+        return self._adopt(model)
+
+    def _adopt(self, model: Model) -> Self:
+        self.model_, self.summary_ = model, model.summary
+        self.n_features_in_ = len(model.features.layout.inputs)
+        if model.classes:
+            self.classes_ = model.classes.values
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """Return an array for an array (local), and the command's columns for a frame (collective)."""
+        if not isinstance(X, Frame):
+            scores = self._scores(X)
+            return self.model_.predictions(scores)
+        check_is_fitted(self)
+        with self._job(X.comm) as job:
+            return Frame.from_columns(X.comm, self.model_.columns(job, X, as_written=False))
+
+    def _scores(self, X: Any) -> Array:
+        """For a frame, those of this rank's rows."""
+        check_is_fitted(self)
+        frame = X if isinstance(X, Frame) else as_frame(Comm(), _checked(X))
+        with self._job(frame.comm) as job:
+            return self.model_.scores_of(job, frame)
+
+    def model_performance(
+        self, test_data: Any = None, train: bool = False, valid: bool = False
+    ) -> Performance:
+        """Return the metrics of `test_data` (collective), or those stored by training."""
+        check_is_fitted(self)
+        if test_data is not None:
+            frame = as_frame(as_comm(self.comm), test_data)
+            with self._job(frame.comm) as job:
+                return Performance(self.model_.evaluate(job, frame))
+        name = "validation_metrics" if valid and not train else "training_metrics"
+        if name not in self.summary_:
+            fix = "a validation_frame" if valid else "disable_training_metrics=False"
+            raise InputError(f"The model has no {name}. Train with {fix}, or pass test_data.")
+        return Performance(self.summary_[name])
+
+    def summary(self) -> str:
+        """Return what `psvm-mpi show` prints; `summary_` holds the figures."""
+        check_is_fitted(self)
+        return describe.model(self.summary_)
+
+    def save(self, path: PathLike) -> None:
+        """Collective."""
+        check_is_fitted(self)
+        self.model_.save(as_comm(self.comm), path)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class PSVMClassifier(ClassifierMixin, _PSVM, ClassOptions, CostOptions):
+    """C-support vector classification; one against one for more than two classes."""
+
+    task: ClassVar[str] = "classify"
+
+    def decision_function(self, X: Any) -> Array:
+        """Positive for `classes_[1]`; with more classes, a column each, highest for the winner."""
+        return self._scores(X)
+
+    @available_if(lambda self: self.probability)
+    def predict_proba(self, X: Any) -> Array:
+        scores = self._scores(X)
+        if self.model_.sigmoids is None:
+            raise InputError("The model was fitted with probability=False. Fit it again.")
+        return self.model_.probabilities(scores)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class PSVMRegressor(RegressorMixin, _PSVM, RegressionOptions, CostOptions):
+    """Epsilon-support vector regression."""
+
+    task: ClassVar[str] = "regress"
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class PSVMOneClass(OutlierMixin, _PSVM, OneClassOptions):
+    """Outlier detection: `predict` gives −1 for an outlier, and 1 otherwise."""
+
+    task: ClassVar[str] = "one-class"
+
+    def decision_function(self, X: Any) -> Array:
+        """Negative for an outlier."""
+        return self._scores(X)
+
+    def score_samples(self, X: Any) -> Array:
+        return self._scores(X) + self.offset_
+
+    @property
+    def offset_(self) -> float:
+        return -float(self.model_.machine.biases[0])
+
+
+def load(path: PathLike, comm: Any = None) -> Any:
+    """Open a model that `save` or the command wrote. Collective."""
+    model = Model.load(as_comm(comm), path)
+    kind = next(k for k in (PSVMClassifier, PSVMRegressor, PSVMOneClass) if k.task == model.task)
+    stored = model.summary["options"]
+    parameters = {
+        entry.name: stored[entry.name] for entry in declared(kind) if entry.name in stored
+    }
+    return kind(**parameters, comm=comm)._adopt(model)
+
+
+def _checked(X: Any) -> Any:
+    """Give scikit-learn's own errors for what is no table at all."""
+    return X if hasattr(X, "columns") or isinstance(X, list) else check_array(X, **ARRAY_RULES)
+
+
+def _weights(weights: Any, rows: int) -> Array | None:
+    if weights is None:
+        return None
+    weights = np.asarray(weights, float)
+    if weights.shape not in ((), (rows,)):
+        raise InputError(f"sample_weight has shape {weights.shape}, and X has {rows:,} rows.")
+    return np.broadcast_to(weights, rows)

@@ -1,0 +1,28 @@
+"""The automatic gamma: one over a row's mean distance from the centre, in the kernel's own terms."""
+
+import numpy as np
+
+from lowrank_io.arrays import Array, Matrix, tiles
+from lowrank_io.comm import Comm
+
+TILE_VALUES = 2**16
+
+
+def automatic_gamma(comm: Comm, X: Matrix, weights: Array | None, kernel: str) -> float:
+    """Rounded, so that the rank count cannot show in it and it can be typed again. Collective."""
+    weights = np.ones(X.shape[0]) if weights is None else weights
+    weights = weights / comm.sum(weights.sum())
+    power = 1 if kernel == "laplacian" else 2
+    parts = list(tiles(X.shape[0], 1 + TILE_VALUES // X.shape[1]))
+    dense = isinstance(X, np.ndarray)
+    centre = np.zeros(X.shape[1])
+    if kernel != "polynomial":  # which measures from the origin
+        centre = comm.sum(sum((weights[p] @ X[p] for p in parts), centre) if dense else weights @ X)
+    if dense:
+        spread = sum((weights[p] @ abs(X[p] - centre) ** power).sum() for p in parts)
+    else:
+        entries = np.repeat(weights, np.diff(X.indptr))
+        absent = weights.sum() - np.bincount(X.indices, entries, X.shape[1])
+        spread = entries @ abs(X.data - centre[X.indices]) ** power + absent @ abs(centre) ** power
+    spread = comm.sum(float(spread))
+    return float(f"{1 / spread:.4g}") if spread > 1e-300 else 1.0

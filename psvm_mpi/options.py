@@ -1,0 +1,144 @@
+"""The SVM's options: H2O's names and defaults, then LIBSVM's and scikit-learn's."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from lowrank_io.options import option
+from psvm_mpi.column_options import ColumnOptions
+
+SWITCH = ("auto", "on", "off")
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class KernelOptions:
+    """Kernel"""
+
+    kernel_type: str = option(
+        "gaussian", "The kernel", choices=("gaussian", "laplacian", "polynomial", "linear")
+    )
+    gamma: float = option(
+        -1.0, "The kernel's scale. Automatic: 1 / the sum of the variances", above=0, automatic=True
+    )
+    degree: int = option(3, "Of the polynomial kernel (gamma·x·z + coef0)^degree", at_least=1)
+    coef0: float = option(0.0, "The polynomial kernel's constant")
+    standardize: str = option(
+        "auto", "Scale numeric columns; auto does when gamma is automatic", choices=SWITCH
+    )
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class SolverOptions:
+    """Solver"""
+
+    refine: str = option(
+        "auto", "Finish on the exact kernel; auto does unless the data is huge", choices=SWITCH
+    )
+    rank_ratio: float = option(
+        -1.0,
+        "Rank of the factorization, as a share of the rows",
+        above=0,
+        at_most=1,
+        automatic=True,
+    )
+    pivoting: str = option(
+        "random", "How pivots are chosen; greedy is H2O's rule", choices=("random", "greedy")
+    )
+    fact_threshold: float = option(1e-5, "Residual trace that ends the factorization", at_least=0)
+    feasible_threshold: float = option(
+        1e-3, "Primal and dual residual that the interior point method must reach", above=0
+    )
+    surrogate_gap_threshold: float = option(1e-3, "Duality gap that it must reach", above=0)
+    mu_factor: float = option(
+        10.0, "The most that one iteration aims to divide the gap by", above=1
+    )
+    max_iterations: int = option(200, "The most interior point iterations", at_least=1)
+    sv_threshold: float = option(
+        1e-4, "Interior point multipliers up to this, times min(1, C), are zero", at_least=0
+    )
+    cache_size: float = option(
+        -1.0,
+        "Megabytes a rank for kernel values of wide rows. Automatic: a third of the free memory, "
+        "up to 4,096",
+        at_least=0,
+        automatic=True,
+    )
+    seed: int = option(-1, "Seed of pivots, samples and folds", at_least=0, automatic=True)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class RecordOptions:
+    """Summary"""
+
+    model_id: str | None = option(None, "A name to store with the model")
+    disable_training_metrics: bool = option(True, "Skip scoring the training rows")
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class CostOptions:
+    """Cost"""
+
+    hyper_param: float = option(
+        1.0, "C, the cost of a margin violation", above=0, argparse={"flags": ["-C"]}
+    )
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class ClassOptions:
+    """Classification"""
+
+    positive_weight: float = option(1.0, "Multiplies C for the positive class", above=0)
+    negative_weight: float = option(1.0, "Multiplies C for the negative class", above=0)
+    class_weight: Any = option(
+        None,
+        "`balanced`, or a factor on C for some classes (in Python, a dict)",
+        argparse={"metavar": "CLASS=X,CLASS=X"},
+    )
+    positive_class: Any = option(
+        None, "Of two classes. Default: the second in sorted order", argparse={"metavar": "CLASS"}
+    )
+    probability: bool = option(False, "Calibrate probabilities, by 5 folds")
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class RegressionOptions:
+    """Regression"""
+
+    epsilon: float = option(0.1, "Errors up to this cost nothing", at_least=0)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class OneClassOptions:
+    """One class"""
+
+    nu: float = option(
+        0.5, "The most training rows, as a share, to call outliers", above=0, at_most=1
+    )
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class CommonOptions(RecordOptions, ColumnOptions, SolverOptions, KernelOptions):
+    pass
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Options(CommonOptions, OneClassOptions, RegressionOptions, ClassOptions, CostOptions):
+    """Task"""
+
+    task: str = option("classify", "What to learn", choices=("classify", "regress", "one-class"))
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class FoldOptions:
+    """Folds"""
+
+    folds: int = option(5, "Folds, stratified by class", at_least=2)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class GenerateOptions:
+    """Data to generate"""
+
+    rows: int = option(100_000, "Rows", at_least=1)
+    features: int = option(18, "Features", at_least=1)
+    seed: int = option(0, "Names the clusters and the rows", at_least=0)
+    first_row: int = option(0, "Start here, to get more rows of the same clusters", at_least=0)
