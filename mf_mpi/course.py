@@ -8,8 +8,23 @@ held-out ratings are learned too. A given number of epochs is divided between th
 import math
 from dataclasses import dataclass, field
 
+import numpy as np
+
 # An epoch that lowers the best held-out loss by less than this share has stalled.
 PROGRESS = 0.004
+# So many stalled epochs in a row end the search.
+PATIENCE = 2
+PATIENCE_RANKING = 20
+# The longer progress has gone on, the slower it is, and the longer a stall must last.
+PATIENCE_SHARE = 0.25
+# Once the biases are learned, the loss may lie flat while the factors grow from their small start.
+# Until the held-out loss is under this share of the second epoch's, the search waits longer.
+FORMED = 0.96
+PATIENCE_UNFORMED = 12
+# The finish goes on fitting, so the search ends as soon as an epoch mostly memorises: the training
+# loss falls by this share, and the held-out loss by less than a fifth of that.
+MEMORISING = 0.03
+MEMORISING_RATIO = 5
 SEARCH_SHARE = 0.45  # of a given number of epochs
 FINISH_SHARE = 0.6  # of the epochs that the search took
 FEWEST_FINISHING_EPOCHS = 5
@@ -23,7 +38,7 @@ class Course:
     """The same on all ranks, and all that a checkpoint needs beside the rows."""
 
     anneals: bool  # False for constant steps, which have no finish
-    patience: int  # stalled epochs in a row that end the search
+    overfits: bool  # False for a ranking, which goes on improving while its loss creeps
     searching_epochs: int = MOST_SEARCHING_EPOCHS
     epochs: int | None = None  # None until the search ends
     epoch: int = 0  # the number done
@@ -36,12 +51,12 @@ class Course:
     losses: list[tuple[float, float | None]] = field(default_factory=list)  # training, held out
 
     @classmethod
-    def plan(cls, epochs: int, anneals: bool, patience: int, watched: bool) -> "Course":
+    def plan(cls, epochs: int, anneals: bool, overfits: bool, watched: bool) -> "Course":
         """`epochs` is −1 to stop by itself; `watched` says whether any ratings are held out."""
         if epochs < 0 and watched:
-            return cls(anneals, patience)
+            return cls(anneals, overfits)
         epochs = epochs if epochs > 0 else BLIND_EPOCHS
-        return cls(anneals, patience, int(epochs * SEARCH_SHARE), epochs)
+        return cls(anneals, overfits, int(epochs * SEARCH_SHARE), epochs)
 
     @property
     def searching(self) -> bool:
@@ -61,7 +76,7 @@ class Course:
     @property
     def share_done(self) -> float:
         """A guess, until the search ends."""
-        searched = self.epoch + 2 * self.patience - self.stalled
+        searched = self.epoch + 2 * PATIENCE
         return self.epoch / (self.epochs or searched + self._finishing_epochs(searched))
 
     def record(self, training_loss: float, held_loss: float | None) -> None:
@@ -76,9 +91,22 @@ class Course:
                     (held_loss, 0) if improved else (self.mark, self.stalled + 1)
                 )
         self.epoch += 1
-        if self.epochs is None and (self.stalled >= self.patience or not self.searching):
+        if self.epochs is None and self._search_is_over():
             self.searching_epochs = self.epoch
             self.epochs = self.epoch + self._finishing_epochs(self.epoch)
+
+    def _search_is_over(self) -> bool:
+        if self.epoch < 3:
+            return False
+        history = np.array([self.losses[1], *self.losses[-2:]], float)
+        (_, early), before, (_, held) = history
+        formed, gains = held < FORMED * early, 1 - history[-1] / np.maximum(before, 1e-30)
+        if self.anneals and self.overfits and formed:
+            if gains[0] > max(MEMORISING, MEMORISING_RATIO * gains[1]):
+                return True
+        patience = max(PATIENCE_SHARE * self.epoch, PATIENCE if formed else PATIENCE_UNFORMED)
+        patience = patience if self.overfits else max(patience, PATIENCE_RANKING)
+        return self.stalled >= patience or not self.searching
 
     def _finishing_epochs(self, searched: int) -> int:
         return max(FEWEST_FINISHING_EPOCHS, int(searched * FINISH_SHARE)) if self.anneals else 0

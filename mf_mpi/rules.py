@@ -20,13 +20,13 @@ from mf_mpi.rows import Steps, factors_of, new_rows, randomize, row_width, set_s
 from mf_mpi.steps import adaptive_steps, constant_steps
 from mf_mpi.streams import Stream
 
-FEW_RATINGS = 10
+FEW_RATINGS = 25
 
 
 class Rule(ABC):
     """Methods that run an epoch or return a loss are collective."""
 
-    patience = 2  # see Course
+    overfits = True  # see Course
     symmetric = False  # whether users and items can change places
     loss_name = "rmse"
     offset, unit = 0.0, 1.0  # the loops learn (rating − offset) / unit
@@ -196,8 +196,7 @@ class ImplicitFactors(SquaredError):
     """
 
     symmetric = False
-    PENALTY = 2.0
-    ROUNDS = 1
+    PENALTY = 1.0  # on y, against 1 on each p; a tenth or ten times as much changes little
 
     def __init__(self, job: Job, problem: Problem, options: Options) -> None:
         super().__init__(job, problem, options)
@@ -209,16 +208,15 @@ class ImplicitFactors(SquaredError):
     def epoch(self, course: Course) -> float:
         loss = super().epoch(course)
         grid, counts = self.problem.grid, self.problem.item_counts.astype(np.float32)[:, None]
-        for _ in range(self.ROUNDS):
-            shares, sums = self.users * self._weights, new_rows(len(self.y), self.options.n_factors)
+        shares, sums = self.users * self._weights, new_rows(len(self.y), self.options.n_factors)
 
-            def spread(*cells: Array) -> None:
-                cuts = grid.cuts[..., START][cells], grid.cuts[..., END][cells]
-                loops.add_rows(sums, shares, 1, grid.entries, *cuts)
+        def spread(*cells: Array) -> None:
+            cuts = grid.cuts[..., START][cells], grid.cuts[..., END][cells]
+            loops.add_rows(sums, shares, 1, grid.entries, *cuts)
 
-            self.problem.rotation.run(grid.columns, np.arange(grid.blocks), sums, spread)
-            self.y += (counts > 0) * (sums - self.PENALTY * self.y) / (counts + self.PENALTY)
-            self._renew_lift()
+        self.problem.rotation.run(grid.columns, np.arange(grid.blocks), sums, spread)
+        self.y += (counts > 0) * (sums - self.PENALTY * self.y) / (counts + self.PENALTY)
+        self._renew_lift()
         return loss
 
     def factors(self) -> Factors:
@@ -260,7 +258,7 @@ class PairwiseRanking(Rule):
     The other item comes from the column in hand, so the columns are dealt anew each epoch.
     """
 
-    patience = 8  # the ranking goes on improving while the loss creeps
+    overfits = False
     loss_name = "pair_error"
     SETTLED_RATINGS = 10  # see Steps
 

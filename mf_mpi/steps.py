@@ -5,24 +5,22 @@ ratings. Its penalty follows the noise σ², which is the held-out squared error
 out from what noise alone would produce, and that is more where the ratings are few.
 """
 
-import math
-
 from mf_mpi.course import Course
 from mf_mpi.options import Options
 from mf_mpi.rows import Steps
 
 # Fitted together, on real and generated data from 3 to 170 ratings a user. Larger steps learn
 # sooner and leave more noise; larger penalties overfit later and fit less.
-SETTLED_RATINGS = 36  # a row's step starts to fall here
+SETTLED_RATINGS = 55  # a row's step starts to fall here
 BIAS_SETTLED_RATINGS = 24
-BIAS_RATE = 0.6  # of the factors' rate
+BIAS_RATE = 0.45  # of the factors' rate
 HALVING_EPOCHS = 14  # the rate has halved after this many
-FLAT_PENALTY = 0.47  # times σ and the data's sparsity
-ROOT_PENALTY = 0.33  # times σ / √n
-ONCE_PENALTY = 3.0  # times σ² / n
+FLAT_PENALTY = 0.67  # times σ³ and the data's sparsity
+ROOT_PENALTY = 0.62  # times σ³ / √n
+ONCE_PENALTY = 1.6  # times σ² / n
 BIAS_PENALTY = 4.0  # times σ² / n
 # Penalties start at half their size, since short training restrains the factors by itself.
-PENALTY_EPOCHS = 6
+PENALTY_EPOCHS = 3
 
 
 def constant_steps(options: Options, course: Course) -> tuple[Steps, Steps]:
@@ -40,9 +38,9 @@ def adaptive_steps(
     """
     rate = options.lr_all * course.pace / (1 + course.epoch / HALVING_EPOCHS)
     growth = (course.epoch + PENALTY_EPOCHS) / (course.epoch + 2 * PENALTY_EPOCHS)
-    noise, deviation = course.noise, math.sqrt(course.noise)
-    flat = options.reg_all if options.reg_all >= 0 else growth * FLAT_PENALTY * deviation * sparsity
-    root, once = growth * ROOT_PENALTY * deviation, growth * ONCE_PENALTY * noise
+    noise, cubed = course.noise, course.noise**1.5
+    flat = options.reg_all if options.reg_all >= 0 else growth * FLAT_PENALTY * cubed * sparsity
+    root, once = growth * ROOT_PENALTY * cubed, growth * ONCE_PENALTY * noise
     factor = Steps(rate / stiffness, SETTLED_RATINGS, flat, root, once)
     bias = Steps(
         BIAS_RATE * rate * bool(options.biased),

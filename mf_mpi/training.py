@@ -109,7 +109,7 @@ class Trainer:
             held = self._validation and self._validation.history.fingerprint()
             return options.applicable() | {"data": [history.fingerprint(), held]}
 
-        course = Course.plan(options.n_epochs, options.adaptive, rule.patience, probe is not None)
+        course = Course.plan(options.n_epochs, options.adaptive, rule.overfits, probe is not None)
         descent = Descent(
             job, rule, course, lambda: rule.start(problem.user_counts, problem.item_counts),
             probe, validated=self._validation is not None,

@@ -122,7 +122,7 @@ def _fold_in(job: Job, model: Model, free_users: Array, free_items: Array) -> No
         rule.start(problem.user_counts * blank_users, problem.item_counts * blank_items)
 
     epochs = -1 if options.adaptive else options.n_epochs
-    course = Course.plan(epochs, options.adaptive, rule.patience, watched=False)
+    course = Course.plan(epochs, options.adaptive, rule.overfits, watched=False)
     course.noise, course.damping = factors.noise, factors.damping
     after = Descent(
         dataclasses.replace(job, checkpoint=Checkpoint(comm)), rule, course, start
