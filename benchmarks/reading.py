@@ -1,5 +1,6 @@
 """Reading, per core: beside scikit-learn's LIBSVM loader and pandas, and at ten times the size."""
 
+import os
 from collections.abc import Iterator
 from multiprocessing import get_context
 from pathlib import Path
@@ -86,6 +87,8 @@ def input_file(scratch: str, form: int | str, rows: int, seed: int) -> Path:
 
 def trial(reader: str, scratch: str, form: int | str, rows: int, seed: int) -> dict[str, Any]:
     """A small file goes first, so that imports and compiled code are loaded on both sides."""
+    if hasattr(os, "sched_setaffinity"):  # pandas would start a thread for each core
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     read = globals()[reader]
     small, path = (input_file(scratch, form, n, seed) for n in (WARM_UP_ROWS, rows))
     read(small)

@@ -101,7 +101,7 @@ def levels(comm: Comm, column: Column) -> tuple[Array, Array]:
     codes, distinct = column.factorize()
     whole = distinct.dtype.kind in "iu" and distinct.dtype != np.uint64
     if not comm.any(not whole or distinct.min(initial=0) < 0):
-        everyone = np.unique(comm.concatenate(distinct.astype(np.int64)))
+        everyone = _unique(comm.concatenate(distinct.astype(np.int64)))
         texts, recoded = Numbers(everyone).spell(everyone), everyone.searchsorted(distinct)
     else:
         mine = column.spell(distinct).tolist()
@@ -122,10 +122,10 @@ def recode(codes: Array, new_codes: Array) -> Array:
 
 def count_distinct(comm: Comm, keys: Array) -> int:
     """Count all ranks' distinct 64-bit integers, with no rank holding them all."""
-    keys = np.unique(keys).astype(np.uint64)
+    keys = _unique(keys).astype(np.uint64)
     owners = (keys % np.uint64(comm.size)).astype(np.intp)
     mine, _ = comm.exchange(keys[owners.argsort()], np.bincount(owners, minlength=comm.size))
-    return comm.sum(len(np.unique(mine)))
+    return comm.sum(len(_unique(mine)))
 
 
 def typed_values(frame: Frame, name: str) -> Array:
@@ -142,6 +142,12 @@ def typed_values(frame: Frame, name: str) -> Array:
         if not comm.any(words or bool(cells.cells.str.contains(r"^(\+|0\d|-?\d{16,}$)").any())):
             return values
     return column.texts()
+
+
+def _unique(integers: Array) -> Array:
+    """Several times as fast as `np.unique`, which hashes."""
+    ordered = np.sort(integers)
+    return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
 
 
 def _with_flags(column: Column, marks: str) -> Array:

@@ -4,6 +4,8 @@ A column of a text file keeps its spelling until its use is known, since `007` m
 seven. Both classes answer alike, so ranks need not hold a column in the same one.
 """
 
+import dataclasses
+import itertools
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -25,12 +27,13 @@ TILE_ROWS = 2**18  # bounds the 64-bit index arrays that numpy makes on the way
 class Numbers:
     values: Array  # NaN is missing
     spellings: dict[float, str] = field(default_factory=dict)  # such as 1.0 -> "+1"
+    decimals: int = 0  # if every cell was written with this many
 
     def __len__(self) -> int:
         return len(self.values)
 
     def take(self, rows: Array | slice) -> "Numbers":
-        return Numbers(self.values[rows], self.spellings)
+        return dataclasses.replace(self, values=self.values[rows])
 
     def missing(self) -> Array:
         return np.isnan(self.values)
@@ -40,7 +43,7 @@ class Numbers:
         codes = numbers_among(na_values)
         if not codes or not (found := np.isin(self.values, codes)).any():
             return self
-        return Numbers(np.where(found, np.nan, self.values), self.spellings)
+        return dataclasses.replace(self, values=np.where(found, np.nan, self.values))
 
     def numbers(self, marks: str = ".") -> Array:
         return self.values
@@ -53,12 +56,13 @@ class Numbers:
     def spell(self, distinct: Array) -> Array:
         if distinct.dtype.kind in "iu" and len(distinct):
             return distinct.astype(f"U{max(len(str(distinct.min())), len(str(distinct.max())))}")
+        if self.decimals:
+            return np.array([f"{value:.{self.decimals}f}" for value in distinct.tolist()], str)
         return np.array([self.spellings.get(value) or spell(value) for value in distinct], str)
 
     def factorize(self) -> tuple[Array, Array]:
         """Return int32 codes, -1 where missing, and the distinct values that they index."""
         values = self.values
-        codes = np.empty(len(values), np.int32)
         parts = list(tiles(len(values), TILE_ROWS))
         if values.dtype.kind in "iu" and parts:
             low, high = values.min(), values.max()
@@ -67,22 +71,22 @@ class Numbers:
                 for part in parts:
                     seen[np.subtract(values[part], low).astype(np.intp)] = True
                 code_of = np.cumsum(seen, dtype=np.int32) - 1
+                codes = np.empty(len(values), np.int32)
                 for part in parts:
                     code_of.take(values[part] - low, out=codes[part], mode="clip")
                 return codes, np.flatnonzero(seen).astype(values.dtype) + low
-        distinct = np.unique(values)
-        distinct = distinct[~np.isnan(distinct)]
-        for part in parts:
-            found, inverse = np.unique(values[part], return_inverse=True)
-            codes[part] = np.where(np.isnan(found), -1, distinct.searchsorted(found))[inverse]
-        return codes, distinct
+        whole = values.dtype.kind != "f"
+        keys = values.astype(np.int64, copy=False) if whole else values.astype(np.float64) + 0.0
+        codes, firsts = _number_cells(keys, self.missing())
+        return codes, values[firsts]
 
     def as_text(self) -> "Text":
         import polars as pl
 
         if self.values.dtype.kind in "iu":
             return Text(pl.Series(self.values).cast(pl.String))
-        return text_column(self.texts())
+        codes, distinct = self.factorize()
+        return text_column([*self.spell(distinct).tolist(), ""]).take(codes % (len(distinct) + 1))
 
 
 @dataclass
@@ -122,17 +126,32 @@ class Text:
         return distinct
 
     def factorize(self) -> tuple[Array, Array]:
-        import polars as pl
-
-        distinct = self.cells.drop_nulls().unique(maintain_order=True)
-        codes = self.cells.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1)
-        return codes.to_numpy(writable=True), distinct.to_numpy()
+        for seed in itertools.count():  # until no two texts share a hash
+            codes, firsts = _number_cells(self.cells.hash(seed).to_numpy(), self.missing())
+            distinct = self.cells[firsts]
+            if (
+                not len(firsts)
+                or (distinct[np.maximum(codes, 0).view(np.uint32)] == self.cells).all()
+            ):
+                break
+        return codes, distinct.to_numpy()
 
     def as_text(self) -> "Text":
         return self
 
 
 Column: TypeAlias = Numbers | Text
+
+
+def _number_cells(keys: Array, missing: Array) -> tuple[Array, Array]:
+    """Return codes, -1 where missing, and the row where each code first appears."""
+    from lowrank_io.distinct import number_keys
+
+    if not missing.any():
+        return number_keys(keys)
+    codes, present = np.full(len(keys), -1, np.int32), np.flatnonzero(~missing)
+    codes[present], firsts = number_keys(keys[present])
+    return codes, present[firsts]
 
 
 def spell(value: Any) -> str:
@@ -224,9 +243,14 @@ def join(parts: Sequence[Column]) -> Column:
     if len(parts) <= 1:
         return parts[0] if parts else Numbers(np.empty(0, np.int32))
     numeric = [part for part in parts if isinstance(part, Numbers)]
-    if len(numeric) == len(parts) and len({part.values.dtype.kind for part in numeric}) == 1:
+    if (
+        len(numeric) == len(parts)
+        and len({(p.values.dtype.kind, p.decimals) for p in numeric}) == 1
+    ):
         spellings = {k: v for part in reversed(numeric) for k, v in part.spellings.items()}
-        return Numbers(np.concatenate([part.values for part in numeric]), spellings)
+        return Numbers(
+            np.concatenate([part.values for part in numeric]), spellings, numeric[0].decimals
+        )
     import polars as pl
 
     return Text(pl.concat([part.as_text().cells for part in parts]))

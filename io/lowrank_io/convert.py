@@ -27,7 +27,8 @@ def write_frame(frame: Frame, path: PathLike) -> None:
 def _table(frame: Frame) -> Tree:
     def values(name: str) -> Array:
         column = frame.raw(name)
-        if name == frame.label_name and frame.comm.any(isinstance(column, Text)):
+        spelled = isinstance(column, Text) or column.decimals > 0
+        if name == frame.label_name and frame.comm.any(spelled):
             return column.texts()
         return typed_values(frame, name)
 

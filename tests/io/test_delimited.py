@@ -71,10 +71,18 @@ def test_a_random_table_in_a_random_dialect_comes_back(files, small_blocks, seed
     assert cells(files.read(gzip.compress(data) if seed % 3 == 0 else data)) == table
 
 
+@pytest.mark.parametrize("odd", ["7", "07", "+7", "7.0", "7.", "1.10", "0.00001", "1" * 17, "1e3"])
+def test_plain_numbers_keep_their_spelling(files, small_blocks, odd):
+    for usual in (["1", "300"], ["1.5", "2.0"], ["1.1", "2", "0.25"]):
+        column = [*usual * 30, odd, *usual * 3]
+        assert cells(files.read("".join(f"{cell},1\r\n" for cell in column)))["C1"] == column
+
+
 def test_ranks_may_split_anywhere_in_a_quoted_cell(files):
     for padding in range(24):
         note = '\n1,"a"\n' * 3
-        text = f'n,note\n1,{"x" * padding}\n2,"b{note.replace(chr(34), 2 * chr(34))}c"\n3,5\'10"\n4,d\n'
+        quoted = note.replace('"', '""')
+        text = f'n,note\n1,{"x" * padding}\n2,"b{quoted}c"\n3,5\'10"\n4,d\n'
         frame = files.read(text)
         assert cells(frame)["note"] == ["x" * padding, f"b{note}c", "5'10\"", "d"]
         lines = whole(frame.comm, [frame.where(row).split()[-1] for row in range(len(frame))])

@@ -80,8 +80,8 @@ def test_ids():
 
 
 def test_scattered_integer_ids(job):
-    users = np.random.default_rng(0).integers(2**62, size=50)[np.arange(200) % 50]
-    ratings = as_ratings(job, np.c_[users, -users], np.ones(200))
+    users = np.random.default_rng(0).integers(2**62, size=9000)[np.arange(20_000) % 9000]
+    ratings = as_ratings(job, np.c_[users, -users], np.ones(20_000))
     assert triples(ratings) == [(str(user), str(-user), 1) for user in users]
 
 

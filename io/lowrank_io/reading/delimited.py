@@ -5,15 +5,21 @@ the others, and can say which line is wrong.
 """
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-import polars as pl
 
 from lowrank_io.arrays import Array
-from lowrank_io.columns import Column, Numbers, Text, narrowed
+from lowrank_io.columns import Column, Numbers, Text, narrowed, text_column
 from lowrank_io.errors import InputError
 from lowrank_io.reading.dialect import STAND_IN, Dialect, split_rows
+from lowrank_io.reading.plain_numbers import parse_plain_numbers
 from lowrank_io.reading.text_file import TextFile, count
+
+if TYPE_CHECKING:
+    import polars as pl
+
+PLAIN_WIDTH = 5  # the most columns for which the fast path for ratings is tried
 
 
 @dataclass
@@ -26,9 +32,8 @@ class Rows:
 def parse_block(file: TextFile, dialect: Dialect, line: int, block: bytes) -> Rows:
     if not block.isascii():
         block = file.text(block).encode()
-    table = _parse_regular(block, dialect)
-    if table is not None:
-        return Rows([_compact(cells) for cells in table], range(line, line + len(table[0])), [])
+    if columns := _parse_regular(block, dialect):
+        return Rows(columns, range(line, line + len(columns[0])), [])
     width = len(dialect.names)
     rows, lines, blank = [], [], []
     for start, _, cells in split_rows(block.decode(), dialect.separator):
@@ -46,11 +51,11 @@ def parse_block(file: TextFile, dialect: Dialect, line: int, block: bytes) -> Ro
         rows.append(cells)
         lines.append(line + start)
     by_column = zip(*rows, strict=True) if rows else [()] * width
-    series = (pl.Series(cells, dtype=pl.String).replace("", None) for cells in by_column)
-    return Rows([_compact(cells) for cells in series], np.array(lines, np.int64), blank)
+    columns = [_compact(text_column(cells).cells) for cells in by_column]
+    return Rows(columns, np.array(lines, np.int64), blank)
 
 
-def _parse_regular(block: bytes, dialect: Dialect) -> list[pl.Series] | None:
+def _parse_regular(block: bytes, dialect: Dialect) -> list[Column] | None:
     separator, width, quoted = dialect.separator, len(dialect.names), b'"' in block
     if len(separator.encode()) > 1:
         if quoted:
@@ -58,7 +63,13 @@ def _parse_regular(block: bytes, dialect: Dialect) -> list[pl.Series] | None:
         block, separator = block.replace(separator.encode(), STAND_IN.encode()), STAND_IN
     if separator == " " and b"\t" in block:
         return None
-    lines, separators = count(block, b"\n"), count(block, separator.encode())
+    lines = count(block, b"\n")
+    plain = width <= PLAIN_WIDTH and not quoted and "." in dialect.marks
+    if plain and (columns := parse_plain_numbers(block, separator, lines, width)):
+        return columns
+    import polars as pl
+
+    separators = count(block, separator.encode())
     if quoted:
         from lowrank_io.reading.quotes import scan
 
@@ -83,11 +94,13 @@ def _parse_regular(block: bytes, dialect: Dialect) -> list[pl.Series] | None:
         return None
     if all(gaps) and table.select(pl.all_horizontal(pl.all().is_null()).any()).item():
         return None
-    return table.get_columns()
+    return [_compact(cells) for cells in table]
 
 
-def _compact(cells: pl.Series) -> Column:
+def _compact(cells: "pl.Series") -> Column:
     """Keep a column as integers if they would be written back letter for letter."""
+    import polars as pl
+
     if not len(cells) or cells.has_nulls() or not cells[0].isdecimal():
         return Text(cells)
     integers = cells.cast(pl.Int64, strict=False)

@@ -50,10 +50,10 @@ class Share:
                 block, skipping = block[first or len(block) :], not first
             block = held + block
             cut = self._ends(block, False)[1]
-            if cut:
-                yield line, block[:cut]
-                line += count(block[:cut], b"\n")
-            held = block[cut:]
+            block, held = block[:cut], block[cut:]
+            if block:
+                yield line, block
+                line += count(block, b"\n")
             if len(held) > MAX_LINE_BYTES:
                 break
         if held and self.stop is not None:

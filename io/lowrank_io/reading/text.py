@@ -182,6 +182,11 @@ def _read_delimited(
 
     comm, dialects = job.comm, [plan.dialect for plan in plans if plan.dialect]
     names = common_names([plan.data for plan in plans], [dialect.names for dialect in dialects])
+    marks = set().union(*(dialect.marks for dialect in dialects))
+    unproven = ".," if dialects[0].separator == ";" else "."
+    source.marks = options.decimal or "".join(sorted(marks)) or unproven
+    for dialect in dialects:
+        dialect.marks = set(source.marks)
 
     def parse(plan: Plan, line: int, block: bytes) -> Rows:
         assert plan.dialect
@@ -205,9 +210,6 @@ def _read_delimited(
             break
         del columns[name]
         source.trailing = True
-    marks = set().union(*(dialect.marks for dialect in dialects))
-    unproven = ".," if dialects[0].separator == ";" else "."
-    source.marks = options.decimal or "".join(sorted(marks)) or unproven
     source.first_row = dialects[0].first_row if len(plans) == 1 else ()
     return Frame(comm, columns, named=dialects[0].named, source=source)
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from lowrank_io.errors import InputError
 
-BLOCK_BYTES = 2**22
+BLOCK_BYTES = 2**21
 HEAD_BYTES = 2**16
 HEAD_LINES = 20
 MAX_LINE_BYTES = 2**26  # a row of five million numbers
