@@ -221,6 +221,8 @@ class FeatureMap:
             return []
         hot, width = np.empty((len(frame), len(self.levels)), np.int32), 0
         for index, (name, known) in enumerate(self.levels.items()):
+            if frame.matrix is not None and isinstance(self.layout.inputs, Numbered):
+                name = frame.matrix_names[position_of(self.layout.inputs, name) or 0]
             codes, found = level_codes(frame, name)
             column_of = {level: width + position for position, level in enumerate(known)}
             hot[:, index] = np.array([column_of.get(level, -1) for level in found], int)[codes]

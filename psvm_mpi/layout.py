@@ -18,11 +18,12 @@ class Layout:
     names: Sequence[str]  # of the training matrix, or of every column of the training table
     named: bool
     label: str | None
+    na_values: list[str]  # given for training, and so meant for scoring too
 
     @classmethod
     def of(cls, frame: Frame, label: str | None) -> "Layout":
         names = list(frame.columns) if frame.matrix is None else frame.matrix_names
-        return cls(names, frame.named, label)
+        return cls(names, frame.named, label, list(frame.source.na_values))
 
     @property
     def label_position(self) -> int | None:
@@ -39,6 +40,10 @@ class Layout:
         """Give a frame's columns their training names: by name, else by position. Collective."""
         if self.named:
             frame.adopt_header(self.names)
+        if self.na_values:
+            na_values = list({*self.na_values, *frame.source.na_values})
+            source = dataclasses.replace(frame.source, na_values=na_values)
+            frame = dataclasses.replace(frame, source=source)
         if frame.matrix is not None:
             return self._align_matrix(frame)
         if frame.named and (self.named or all(map(frame.find, self.inputs[:1000]))):
@@ -100,13 +105,13 @@ class Layout:
 
     def to_tree(self) -> Tree:
         names = vars(self.names) if isinstance(self.names, Numbered) else np.array(self.names, str)
-        return {"names": names, "named": self.named, "label": self.label}
+        return vars(self) | {"names": names}
 
     @classmethod
     def from_tree(cls, tree: Tree) -> "Layout":
         names = tree["names"]
         names = Numbered(**names) if isinstance(names, dict) else names.tolist()
-        return cls(names, bool(tree["named"]), tree["label"])
+        return cls(names, bool(tree["named"]), tree["label"], tree["na_values"])
 
 
 def _renumbered(X: Matrix, shift: int, width: int) -> Matrix:

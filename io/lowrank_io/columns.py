@@ -8,6 +8,7 @@ import dataclasses
 import itertools
 import numbers
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -129,10 +130,8 @@ class Text:
         for seed in itertools.count():  # until no two texts share a hash
             codes, firsts = _number_cells(self.cells.hash(seed).to_numpy(), self.missing())
             distinct = self.cells[firsts]
-            if (
-                not len(firsts)
-                or (distinct[np.maximum(codes, 0).view(np.uint32)] == self.cells).all()
-            ):
+            parts = tiles(len(self) if len(firsts) else 0, TILE_ROWS)
+            if all((distinct[codes[p].clip(0).view("u4")] == self.cells[p]).all() for p in parts):
                 break
         return codes, distinct.to_numpy()
 
@@ -203,12 +202,19 @@ def as_column(values: Any) -> Column:
         return Numbers(array / np.timedelta64(1, "s"))
     if array.dtype.kind == "M":
         return text_column(np.where(np.isnat(array), "", np.datetime_as_string(array)))
+    if len(array) > TILE_ROWS:  # a Python object for every cell would be large
+        return join([as_column(array[part]) for part in tiles(len(array), TILE_ROWS)])
     cells = array.tolist()
     kinds = set(map(type, cells))
-    if all(issubclass(kind, numbers.Real | np.bool_) for kind in kinds):
+    if cells and all(issubclass(kind, numbers.Real | np.bool_) for kind in kinds):
         typed = np.array(cells)
         if typed.dtype.kind in "biu" or (typed.dtype.kind == "f" and not any(abs(typed) >= 2**53)):
             return Numbers(typed)
+    if kinds == {bytes}:
+        import polars as pl
+
+        with suppress(pl.exceptions.PolarsError):  # not UTF-8
+            return _from_polars(pl.Series(cells, dtype=pl.Binary))
     return text_column(cells if kinds == {str} else [spell(cell) for cell in cells])
 
 

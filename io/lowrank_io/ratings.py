@@ -3,12 +3,13 @@
 import dataclasses
 import re
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
 from lowrank_io.arrays import Array, tiles
-from lowrank_io.column_types import days, infer_type, levels, numbers
+from lowrank_io.column_types import days, infer_type, levels, numbers, recode
 from lowrank_io.columns import TILE_ROWS, Numbers, as_column
 from lowrank_io.comm import Comm
 from lowrank_io.errors import InputError
@@ -23,6 +24,7 @@ MAX_ID_LENGTH = 1000
 # Whole numbers whose largest is this many times their mean have a long tail, as counts do.
 COUNTS_TAIL = 20
 SECONDS_A_DAY = 86_400
+WHOLE_FLOAT = r"-?(0|[1-9]\d*)\.(0+|\d+e\+\d\d)"
 
 
 @dataclass
@@ -165,7 +167,7 @@ def _codes(frame: Frame, name: str, keep_empty: bool) -> tuple[Array, Array]:
                 codes == len(ids) - 1,
                 lambda row: f"the id in column {name!r} has over {MAX_ID_LENGTH:,} characters.",
             )
-        ids = _whole_floats_as_integers(ids)
+        codes, ids = _whole_floats_as_integers(codes, ids)
     if frame.comm.any(codes.min(initial=0) < 0):
         if not keep_empty:
             frame.refuse(codes < 0, lambda row: f"column {name!r} holds no id.")
@@ -173,11 +175,12 @@ def _codes(frame: Frame, name: str, keep_empty: bool) -> tuple[Array, Array]:
     return codes, ids.astype(str, copy=False)
 
 
-def _whole_floats_as_integers(ids: Array) -> Array:
-    """pandas writes integers as 7.0 once their column has had a gap."""
-    if not len(ids) or not all(re.fullmatch(r"-?(0|[1-9]\d*)\.0", text) for text in ids):
-        return ids
-    return np.array([text[:-2] for text in ids], object)
+def _whole_floats_as_integers(codes: Array, ids: Array) -> tuple[Array, Array]:
+    """pandas writes 7 as 7.0 once its column has had a gap, and numpy as 7.000e+00."""
+    if not all(re.fullmatch(WHOLE_FLOAT, text) and float(text) % 1 == 0 for text in ids):
+        return codes, ids
+    new_codes, integers = levels(Comm(), as_column([int(Decimal(text)) for text in ids]))
+    return recode(codes, new_codes), integers
 
 
 def _describe(comm: Comm, value: Array, total: int) -> list[str]:

@@ -107,6 +107,11 @@ def test_skipped_lines_are_reported(files):
     [
         ("1,2\n3,4\n", {}, ["C1", "C2"], 2),
         ("1,2,3\n4,5,6\n", {}, ["C1", "C2", "C3"], 2),
+        ("0,1,2,3,4,5\n6,7,8,9,10,11\n", {}, ["C1", "C2", "C3", "C4", "C5", "C6"], 2),
+        ("red,-,a\nred,1,b\nblue,2,a\n", {}, ["C1", "C2", "C3"], 3),
+        ("# a b\n1 2\n3 4\n", {}, ["a", "b"], 2),
+        ("# a,b\n1,2\n3,4\n", {}, ["a", "b"], 2),
+        ("3\t10:30\t1\n4\t11:15\t0\n", {}, ["C1", "C2", "C3"], 2),
         ("1,NA\n3,4\n5,6\n", {}, ["C1", "C2"], 3),
         ("7,04X,1\n8,123,2\n9,124,3\n", {}, ["C1", "C2", "C3"], 3),
         ("1,2\n3,4\n", {"header": True}, ["1", "2"], 1),
@@ -179,7 +184,8 @@ def test_decimal_commas(files):
 
 
 @pytest.mark.parametrize(
-    "text", ['x,y\n"1,250",1\n7,2\n', "x;y\n1.250;1,5\n7;2\n", "x,y\n5%,1\n7,2\n"]
+    "text",
+    ['x,y\n"1,250",1\n7,2\n', "x;y\n1.250;1,5\n7;2\n", "x;y\n1.250;1\n7;2\n", "x,y\n5%,1\n7,2\n"],
 )
 def test_dressed_numbers_are_not_guessed(files, text):
     frame = files.read(text, names=["x"])

@@ -79,6 +79,12 @@ def test_ids():
     assert as_ids("ann").tolist() == ["ann"]
 
 
+def test_a_float_column_of_whole_numbers_is_integers(files):
+    ratings = read(files, "10.0,1.200e+01,1\n9.0,3.000e+00,2\n")
+    assert triples(ratings) == [("10", "12", 1), ("9", "3", 2)]
+    assert ratings.item_ids.tolist() == ["3", "12"]
+
+
 def test_scattered_integer_ids(job):
     users = np.random.default_rng(0).integers(2**62, size=9000)[np.arange(20_000) % 9000]
     ratings = as_ratings(job, np.c_[users, -users], np.ones(20_000))

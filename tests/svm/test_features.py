@@ -76,6 +76,11 @@ def test_scoring_refusals(files, text, message):
         features.transform(files.read(text, names=features.names))
 
 
+def test_the_missing_values_of_training_apply_when_scoring(files):
+    features = fit(files.job, files.read("x,y\n1,a\n-9,b\n4,a\n", na_values=["-9"]), "y")
+    assert applied(features, files.read("x\n-9\n7\n")).tolist() == [[2.5], [7]]
+
+
 def test_align_finds_the_label_by_position(files):
     features = fit(files.job, files.read(TABLE), "y")
     frame = features.align(files.read("b,2,red,7,tin\na,2,red,7,tin\n"))
@@ -166,6 +171,13 @@ def test_a_libsvm_index_means_one_feature_in_every_file(files, training, scored,
     features, frame = fit(files.job, files.read(training)), files.read(scored)
     assert applied(features, frame).tolist() == [expected]
     assert applied(features, features.align(frame)).tolist() == [expected]
+
+
+def test_a_model_trained_on_an_array_scores_libsvm(files):
+    frame = as_frame(files.job.comm, np.array([[1, 7], [2, 8]]))
+    features = fit(files.job, frame, categorical_columns=["C2"])
+    for text in ("1 1:3 2:8\n", "1 0:3 1:8\n"):
+        assert applied(features, files.read(text)).tolist() == [[3, 0, 1]]
 
 
 def test_a_million_sparse_columns(files):

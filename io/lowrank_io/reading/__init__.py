@@ -64,14 +64,10 @@ def read_frame(job: Job, paths: Paths, options: ReadOptions, names: Sequence[str
     source = _source(typed, options)
     with job.stage("read", f"Reading {source.name}") as advance:
         if formats[0] == "text":
-            frame = read_text(job, files, options, names, source, advance)
-        elif formats[0] == "MatrixMarket":
-            frame = read_matrix_market(job, files, source, advance)
-        else:
-            frame = read_binary(job, files, OPENERS[formats[0]], source)
-    for note in source.notes:
-        (job.progress.note if "blank line" in note else job.progress.warn)(note)
-    return frame
+            return read_text(job, files, options, names, source, advance)
+        if formats[0] == "MatrixMarket":
+            return read_matrix_market(job, files, source, advance)
+        return read_binary(job, files, OPENERS[formats[0]], source)
 
 
 def _format(file: DataFile) -> str:

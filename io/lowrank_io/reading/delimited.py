@@ -84,8 +84,8 @@ def _parse_regular(block: bytes, dialect: Dialect) -> list[Column] | None:
         table = pl.read_csv(block, has_header=False, separator=separator, schema=schema)
     except pl.exceptions.PolarsError:
         return None
-    padding = (b"\t", b" ", b"\xc2\xa0"[1:])
-    if quoted or any(space in block for space in padding if space != separator.encode()):
+    spaces = any(space in block for space in (b"\t", b" ") if space != separator.encode())
+    if quoted or spaces or not block.isascii():
         table = table.select(pl.all().str.strip_chars().replace("", None))
     if len(table) != lines:
         return None

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import islice, pairwise, takewhile
 
 from lowrank_io.columns import MISSING, as_number
 from lowrank_io.names import Numbered, header_names, is_header
@@ -89,6 +89,10 @@ def find_dialect(
         return None
     rows = [cells for *_, cells in records]
     width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
+    for cells in takewhile(
+        lambda cells: cells[0].startswith("#"), rows
+    ):  # as numpy writes a header
+        cells[:1] = [] if cells[0] == "#" and len(cells) > width else [cells[0].removeprefix("# ")]
     header = None if options.header is False else _named_header(rows, width, names)
     first = header if header is not None else _after_title(rows, width)
     if header is None and (options.header or (options.header is None and _heads(rows[first:]))):
@@ -101,7 +105,8 @@ def find_dialect(
         needed = max(_used(row[:width]) for row in body)
     else:
         cells = rows[header]
-        if body and len(cells) == width - 1 and all(row[-1] for row in body):
+        keyed = len({row[0] for row in body}) == len(body) and all(row[-1] for row in body)
+        if len(cells) == width - 1 and keyed:
             cells = ["", *cells]  # R names no column for its row names
         found = header_names(cells, f"{path}, line {options.skip_rows + records[first][0] + 1}")
         needed = _used(cells)
@@ -113,7 +118,7 @@ def find_dialect(
         [line for start, stop, _ in records[:first] for line in range(start, stop)],
         records[first][0] if header is None else records[first][1],
         rows[first] if header is None and options.header is None else [],
-        _decimal_marks(body),
+        _decimal_marks(body, separator),
     )
 
 
@@ -156,26 +161,31 @@ def _heads(rows: list[list[str]]) -> bool:
     for position, cell in enumerate(top):
         cells = (row[position] for row in rows[1:] if position < len(row))
         below = [value for value in cells if value and value not in MISSING]
-        if cell and cell not in MISSING and sum(map(_is_number, below)) > 0.9 * len(below):
+        if not cell or cell in MISSING:
+            continue
+        if sum(map(_is_number, below)) <= 0.9 * len(below):
+            if cell in below:
+                return False
+        else:
             words += not _is_number(cell)
             counted += [cell] * _is_number(cell)
             fractional |= _is_number(cell) and not any(value.isdecimal() for value in below)
     if words > len(counted):
         return True
     # Columns that are named 0, 1, 2 ..., as pandas names them.
-    counting = all(map(str.isdecimal, counted)) and all(
-        int(b) == int(a) + 1 for a, b in pairwise(counted)
-    )
     enough = 2 if fractional and len(top) > 3 else 6
-    return counting and len(counted) >= enough
+    second = [cell for cell in rows[1] if _is_number(cell)][:enough]
+    return len(counted) >= enough and _counts_up(counted) and not _counts_up(second)
 
 
-def _decimal_marks(rows: list[list[str]]) -> set[str]:
+def _counts_up(cells: list[str]) -> bool:
+    return all(map(str.isdecimal, cells)) and all(int(b) == int(a) + 1 for a, b in pairwise(cells))
+
+
+def _decimal_marks(rows: list[list[str]], separator: str) -> set[str]:
     """1,5 and 0,125 can only be decimals, but 1,250 may be a thousand and more."""
-    cells = {cell for row in rows for cell in row}
-    return {
-        mark
-        for mark in ".,"
-        for cell in cells
-        if mark in cell and _is_number(cell) and not re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell)
-    }
+    marked = {cell for row in rows for cell in row if "." in cell or "," in cell}
+    numbers = list(filter(_is_number, marked))
+    certain = (cell for cell in numbers if not re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell))
+    marks = {"." if "." in cell else "," for cell in certain}
+    return marks or ({","} if numbers and separator == ";" else set())

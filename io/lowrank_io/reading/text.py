@@ -81,6 +81,8 @@ def read_text(
         f"Skipped {f.path}: it is empty." for f, p in zip(files, found, strict=True) if not p
     ]
     source.notes += [note for plan in plans for note in plan.skipped]
+    for note in source.notes:
+        job.progress.warn(note)
     need = sum(plan.size * plan.expansion for plan in plans) / comm.size
     job.require_memory(need, f"Reading {source.name}", REMEDY)
     source.untyped = True
@@ -100,9 +102,9 @@ def _plan(
     head = file.head(offset)
     text = file.text(head)
     content = [line for line in text.split("\n") if line.strip() and line.lstrip()[0] != "#"]
-    pairs = sum(bool(LIBSVM_LINE.match(line)) for line in content)
+    pairs = sum(map(_is_libsvm, content))
     alone = sum(len(line.split()) == 1 and not re.search("[,;|:]", line) for line in content)
-    libsvm = not options.sep and pairs > (len(content) - alone) / 2
+    libsvm = not options.sep and pairs >= max((len(content) - alone) / 2, 1)
     if leader and content and libsvm == bool(leader.dialect):
         if libsvm or alone < len(content):
             raise InputError(f"{leader.data.path} and {data.path} are not of one format.")
@@ -126,6 +128,11 @@ def _plan(
         cost = BYTES_A_CELL * len(dialect.names) * count(head, b"\n")
     size = file.size() if exact_size or not file.streamed else os.path.getsize(data.path) + offset
     return Plan(data, file, dialect, offset, line, max(size - offset, 0), cost / len(head), skipped)
+
+
+def _is_libsvm(line: str) -> bool:
+    words = line.partition("#")[0].split()[1:]
+    return bool(LIBSVM_LINE.match(line)) and sum(":" in word for word in words) >= 0.6 * len(words)
 
 
 def _after_lines(file: TextFile, lines: int) -> int:
@@ -205,6 +212,7 @@ def _read_delimited(
         source.notes.append(
             f"Skipped {total:,} blank line{'s' * (total > 1)} (the first: {first})."
         )
+        job.progress.note(source.notes[-1])
     for name in reversed(dialects[0].names[dialects[0].needed :]):
         if comm.any(not columns[name].missing().all()):
             break
