@@ -17,6 +17,7 @@ CORES = 2
 BIN = Path(sys.executable).parent
 # Pinning OpenBLAS to an older processor would slow some systems and not others.
 UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+ISOLATE = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS")
 
 
@@ -38,6 +39,7 @@ class Trial:
     ranks: int = 0  # 0 is a plain process
     threads: int | None = None  # a rank; by default the cores are shared out
     repeats: int | None = None  # fewer, for a system that takes minutes
+    isolated: bool = False  # in a network namespace with nothing but loopback
 
     def run(self) -> dict[str, Any]:
         threads = str(self.threads or CORES // max(1, self.ranks))
@@ -45,7 +47,7 @@ class Trial:
         target = f"{self.function.__module__}:{self.function.__name__}"
         call = [sys.executable, "-m", "benchmarks.worker", target, json.dumps(self.arguments)]
         result = subprocess.run(
-            [*launcher(self.ranks), *call],
+            [*ISOLATE * self.isolated, *launcher(self.ranks), *call],
             env=environment | dict.fromkeys(THREAD_VARIABLES, threads),
             capture_output=True,
             text=True,

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_matrix
 from sklearn.datasets import load_svmlight_file
+from sklearn.preprocessing import normalize
 
 from psvm_mpi.generate import clusters
 
@@ -90,3 +92,45 @@ SPEED_SUITE: dict[str, Callable[[], Task]] = {
     "fashion-mnist": fashion,
     "generated": generated,
 }
+
+
+def fresh(seed: int) -> Task:
+    """A shape that nothing was tuned to."""
+    rng = np.random.default_rng([seed, 1])
+    task = generated(int(rng.integers(15_000, 40_000)), int(rng.integers(6, 90)), seed + 1)
+    task.C = float(rng.choice([0.3, 1, 3, 10]))
+    return task
+
+
+def waves(seed: int) -> Task:
+    """Regression: a smooth function of clustered rows, with noise."""
+    rng = np.random.default_rng([seed, 2])
+    task = generated(int(rng.integers(20_000, 30_000)), int(rng.integers(6, 16)), seed + 2)
+    directions = rng.normal(size=(task.X.shape[1], 4)) / np.sqrt(task.X.shape[1])
+    task.y, task.y_test = (
+        np.sin(1.5 * X @ directions).sum(axis=1) + rng.normal(0, 0.2, len(X))
+        for X in (task.X, task.X_test)
+    )
+    return task
+
+
+def documents(seed: int, rows: int = 10_000, columns: int = 1_000_000) -> Task:
+    """Sparse unit rows of about 100 words, whose frequencies follow Zipf's law."""
+    rng, total = np.random.default_rng([seed, 3]), rows * 5 // 4
+    words = (columns ** rng.random((total, 100))).astype(np.int32)
+    starts = np.arange(0, words.size + 1, 100, dtype=np.int32)
+    X = csr_matrix((np.ones(words.size), words.ravel(), starts), (total, columns))
+    X.sum_duplicates()
+    X = normalize(X)
+    score = X @ (rng.normal(size=columns) * (np.arange(columns) < 2000))
+    return split(X, np.where(score > np.median(score), 1, -1), 1.0, 1)
+
+
+def load(name: str, seed: int) -> Task:
+    others: dict[str, Callable[[], Task]] = {
+        "fresh": lambda: fresh(seed),
+        "letter, 26 classes": lambda: letter(all_classes=True),
+        "waves": lambda: waves(seed),
+        "documents": lambda: documents(seed),
+    }
+    return (SPEED_SUITE | others)[name]()

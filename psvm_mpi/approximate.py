@@ -101,8 +101,8 @@ def _better_form(
     errors = (problem.target - problem.epsilon * np.sign(beta) - exact)[anchors]
     total, anchor_count = comm.sum(np.array([errors.sum(), len(errors)]))
     bias = total / max(1, anchor_count)
-    # A new row would not have its own term, beyond the part that the factor explains.
-    as_if_new = exact + bias - beta * low_rank.factor.residual
+    # A training row's own term flatters this form, and leaving it out is too harsh: count half.
+    as_if_new = exact + bias - beta * low_rank.factor.residual / 2
     losses = [_loss(comm, problem.take(judged), f[judged]) for f in (solution.decisions, as_if_new)]
     return ("support vectors", beta, bias) if losses[1] < losses[0] else on_pivots
 

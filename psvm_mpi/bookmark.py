@@ -1,4 +1,4 @@
-"""Where a run is, for its checkpoint: the results of finished steps and the state of the current one.
+"""Where a run is, for its checkpoint: finished steps' results, and the current one's state.
 
 Steps nest (a trial holds folds, a fold holds pairs of classes), and a finished step's result
 replaces those of its parts.

@@ -51,6 +51,6 @@ def fit_sigmoids(comm: Comm, decisions: Array, codes: Array, weights: Array) -> 
         better = tried <= current
         line, current = np.where(better, line - step, line), np.minimum(tried, current)
         length = np.where(better, 1.0, length / 2)
-        if not comm.any((abs(step) > SMALL_STEP * (1 + abs(line))).any()):
+        if not comm.any(bool((abs(step) > SMALL_STEP * (1 + abs(line))).any())):
             break
     return line

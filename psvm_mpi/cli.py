@@ -67,7 +67,7 @@ PROGRAM = Program(
         Command(
             "tune",
             "Cross-validate a grid of options, and train the best",
-            "titanic.csv --y Survived --model titanic.h5 --grid hyper_param=1,10 --grid gamma=0.1,1",
+            "titanic.csv --y Survived --model titanic.h5 --grid hyper_param=1,10,100",
             "psvm_mpi.commands:tune",
             (DATA, NEW_MODEL, LABEL, GRID, METRIC, VALIDATION),
             (FoldOptions, Options, ReadOptions, CheckpointOptions),

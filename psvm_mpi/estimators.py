@@ -86,7 +86,8 @@ class _PSVM(CommonOptions, Estimator):
             used = {
                 frame.names[name] if isinstance(name, int) else frame.resolve(name) for name in x
             }
-            used |= {label, frame.label_name, options.weights_column, options.id_column}
+            roles = label, frame.label_name, options.weights_column, options.id_column
+            used.update(frame.resolve(name) for name in roles if name)
             unused = [name for name in frame.names if name not in used]
             options = dataclasses.replace(
                 options, ignored_columns=[*(options.ignored_columns or ()), *unused]
@@ -107,7 +108,7 @@ class _PSVM(CommonOptions, Estimator):
         return self
 
     def predict(self, X: Any) -> Any:
-        """Return an array for an array (local), and the command's columns for a frame (collective)."""
+        """Return an array for an array (local); for a frame, a frame (collective)."""
         if not isinstance(X, Frame):
             scores = self._scores(X)
             return self.model_.predictions(scores)
@@ -118,7 +119,14 @@ class _PSVM(CommonOptions, Estimator):
     def _scores(self, X: Any) -> Array:
         """For a frame, those of this rank's rows."""
         check_is_fitted(self)
-        frame = X if isinstance(X, Frame) else as_frame(Comm(), _checked(X))
+        frame = X
+        if not isinstance(X, Frame):
+            frame = as_frame(Comm(), _checked(X))
+            if frame.matrix is not None and frame.shape[1] != self.n_features_in_:
+                raise InputError(
+                    f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting "
+                    f"{self.n_features_in_} features as input."
+                )
         with self._job(frame.comm) as job:
             return self.model_.scores_of(job, frame)
 

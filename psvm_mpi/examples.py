@@ -37,8 +37,9 @@ class Examples:
             frame, weights, notes = labelled_rows(job, frame, needed, options.weights_column)
         else:
             frame, weights = weighted_rows(frame, needed, weights, notes := [])
-        if not frame.nrows:
-            raise InputError(f"{frame.source.name} has no rows.")
+        if frame.nrows < 2:
+            count = "1 sample" if frame.nrows else "no rows"
+            raise InputError(f"{frame.source.name} has {count}, and training needs at least two.")
         if needed is None:
             return cls(frame, label, None, np.zeros(len(frame), np.int32), weights, notes)
         if options.task == "regress":

@@ -11,6 +11,7 @@ Communication a round: one allreduce, one gather of the volunteers, one broadcas
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -89,7 +90,7 @@ class Factor:
         return mine, local[mine]
 
     def pivot_coefficients(self, w: Array) -> Array:
-        """Return c, a value for each local row, with Σⱼ cⱼ k(xⱼ, x) = h(x)·w and c = 0 off the pivots."""
+        """Return the local rows' c, zero off the pivots, with Σⱼ cⱼ k(xⱼ, x) = h(x)·w."""
         order, local = self.find(self.pivots)
         triangle = np.zeros((self.rank, self.rank))
         triangle[:, order] = self.lines[1:, local]
@@ -115,13 +116,13 @@ class Factor:
     ) -> None:
         """Try these rows as pivots, by ascending `order`, and take at most `most`."""
         comm, rank = self._job.comm, self.rank
-        floors = least_share * self.residual[local]
+        floors = np.maximum(least_share * self.residual[local], self._noise[local] / 10)
         table = np.vstack([self._ids[local], order[: len(local)], floors, self.lines[1:, local]])
         points, table = share(comm, self._matrix.rows.take(local), table)
         ranked = np.argsort(table[1], kind="stable")
         points, table = points.take(ranked), table[:, ranked]
 
-        step = None
+        step: Any = None
         if comm.rank == 0:
             block = (
                 self._matrix.on(points).values(points)[:, : len(points)] - table[3:].T @ table[3:]
@@ -160,7 +161,7 @@ class Factor:
 
 @compiled(fastmath=REORDER)
 def _factor_block(block: Array, floors: Array, most: int) -> tuple[Array, Array]:
-    """Cholesky in order, skipping a row whose residual is under its floor. Returns the rows and L⁻¹."""
+    """Cholesky in order, skipping rows whose residual is under their floor: the rows, and L⁻¹."""
     size = len(block)
     lower, inverse = np.zeros((size, size)), np.zeros((size, size))
     taken, count = np.empty(size, np.intp), 0

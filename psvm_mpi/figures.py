@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from lowrank_io.progress import Progress
 from psvm_mpi.solution import Solution
 
 
@@ -22,20 +21,3 @@ def combine(solutions: Sequence[Solution]) -> dict[str, Any]:
         "svs_count": len(np.unique(terms["id"])),
         "bsv_count": len(np.unique(terms["id"][terms["bounded"]])),
     }
-
-
-def warn_about(progress: Progress, summary: dict[str, Any]) -> None:
-    icf, options = summary["icf"], summary["options"]
-    rank, rows = icf["rank"], icf["history"][0][1]
-    explained = rows - icf["residual_trace"]  # by the pivots; a lone row explains only itself
-    radial = options["kernel_type"] in ("gaussian", "laplacian")
-    if radial and 4 <= rank <= rows / 2 and explained < 1.2 * rank:
-        progress.warn(
-            f"With gamma {summary['gamma']:g} the kernel is nearly diagonal: no row is near another, "
-            "and the model will not generalise. Use --standardize on, or a smaller or automatic gamma."
-        )
-    if not summary["converged"]:
-        remedy = "Raise --max-iterations"
-        if "refinement" in summary:
-            remedy = "Use --standardize on, or lower -C"
-        progress.warn(f"The solver stopped before it reached its tolerance. {remedy}.")

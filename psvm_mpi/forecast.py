@@ -18,9 +18,9 @@ from psvm_mpi.low_rank import LowRank
 from psvm_mpi.options import Options
 from psvm_mpi.plan import STARTING_RANK, Plan
 from psvm_mpi.problem import for_task
-from psvm_mpi.refinement import CACHE_FROM_WORK
 from psvm_mpi.training import TrainingSet
 from psvm_mpi.weights import row_costs
+from psvm_mpi.working_set import WORK_OF_READING
 
 SAMPLE_ROWS, SAMPLE_STREAM = 50_000, 5
 
@@ -63,7 +63,7 @@ def forecast(job: Job, examples: Examples, options: Options, ranks: int) -> dict
         "rank": plan.starting_rank(exact),
         "largest_rank": plan.starting_rank(exact) if exact else plan.largest_rank,
         "memory_mb": need / 2**20,
-        "cache_mb": plan.cache_bytes / 2**20 * (exact and work >= CACHE_FROM_WORK),
+        "cache_mb": plan.cache_bytes / 2**20 * (exact and work > WORK_OF_READING),
         "available_mb": job.memory / 2**20,
         "fits": need <= job.memory,
         "support_vectors": round(support_vectors),

@@ -1,15 +1,23 @@
-"""The automatic gamma: one over a row's mean distance from the centre, in the kernel's own terms."""
+"""Choosing gamma, and noticing one that is far too large."""
 
 import numpy as np
 
 from lowrank_io.arrays import Array, Matrix, tiles
 from lowrank_io.comm import Comm
+from psvm_mpi.kernel_loops import POLYNOMIAL
+from psvm_mpi.kernel_matrix import KernelMatrix
+from psvm_mpi.rows import share
 
 TILE_VALUES = 2**16
+PROBES = 32
+LONELY = 0.05  # a row whose kernel values with all other rows add up to less
 
 
 def automatic_gamma(comm: Comm, X: Matrix, weights: Array | None, kernel: str) -> float:
-    """Rounded, so that the rank count cannot show in it and it can be typed again. Collective."""
+    """Return one over a row's mean distance from the centre, in the kernel's terms. Collective.
+
+    It is rounded, so that the rank count cannot show in it and it can be typed again.
+    """
     weights = np.ones(X.shape[0]) if weights is None else weights
     weights = weights / comm.sum(weights.sum())
     power = 1 if kernel == "laplacian" else 2
@@ -26,3 +34,15 @@ def automatic_gamma(comm: Comm, X: Matrix, weights: Array | None, kernel: str) -
         spread = entries @ abs(X.data - centre[X.indices]) ** power + absent @ abs(centre) ** power
     spread = comm.sum(float(spread))
     return float(f"{1 / spread:.4g}") if spread > 1e-300 else 1.0
+
+
+def nearly_diagonal(comm: Comm, matrix: KernelMatrix) -> bool:
+    """Whether half of some evenly spaced rows are lonely. Collective."""
+    first, rows = comm.span(len(matrix))
+    if matrix.kernel.kind == POLYNOMIAL or rows < PROBES:
+        return False
+    local = np.arange(PROBES) * rows // PROBES - first
+    local = local[(local >= 0) & (local < len(matrix))]
+    values = matrix.tile(share(comm, matrix.rows.take(local), local)[0])
+    sums = sum((values(part).sum(axis=1) for part in tiles(len(matrix), 8192)), np.zeros(PROBES))
+    return bool(np.median(comm.sum(sums)) - 1 < LONELY)

@@ -1,4 +1,4 @@
-"""Stage 2: a primal-dual interior point method for the problem with K replaced by HHᵀ + diag(ridge).
+"""Stage 2: a primal-dual interior point method, with K replaced by HHᵀ + diag(ridge).
 
 A row has one variable x in a box, or two in regression (its positive and its negative part), and
 β is their sum. z = (bias, w) is carried beside β rather than computed from it, so that rounding in
@@ -77,7 +77,6 @@ class InteriorPoint:
     def step(self, mu_factor: float) -> bool:
         """Take one step, unless rounding has left none to take."""
         point = self.point
-        products = point.slacks * point.multipliers
         direction_to = self._linearise()
 
         affine = direction_to(0.0)

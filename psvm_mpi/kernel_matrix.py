@@ -4,7 +4,7 @@ The products come from whichever route is fastest for the rows:
 
     narrow rows, dense or sparse    the panel loop alone
     wide dense rows                 BLAS
-    wide sparse rows                the panel loop for frequent columns, an inverted index for the rest
+    wide sparse rows                the panel loop, with an inverted index for rare columns
 """
 
 from collections.abc import Callable

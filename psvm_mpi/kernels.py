@@ -25,7 +25,7 @@ from psvm_mpi.rows import NO_COLUMNS, NO_STARTS, Rows
 # from it than the panel loop does.
 NARROW_COLUMNS = 256
 DENSE_SHARE_NARROW, DENSE_SHARE_WIDE = 0.5, 0.25
-# The most that float32 may be expected to move a decision value, were every coefficient at its bound.
+# The most that float32 may move a decision value, were every coefficient at its bound.
 FLOAT32_ERROR = 4e-3
 # The most that it may move one kernel value, relatively.
 FLOAT32_KERNEL_ERROR = 1e-4
@@ -57,6 +57,11 @@ class Kernel:
             return np.full_like(norms, self.coef0 / 2 if self.name == "polynomial" else 0)
         return -norms / 2 if self.kind == GAUSSIAN else -norms
 
+    def in_float64(self, rows: Rows) -> Rows:
+        values = rows.values.astype(float)
+        norms = _norms(values, rows.starts, len(rows), self.kind == LAPLACIAN)
+        return Rows(values, rows.columns, rows.starts, self.offsets(norms), rows.width)
+
     def diagonal(self, rows: Rows) -> Array:
         """Return k(x, x) for each row."""
         if self.kind != POLYNOMIAL:
@@ -77,7 +82,7 @@ class Space:
     def prepare(self, X: Matrix) -> Rows:
         """Columns beyond `width` add to distances and to nothing else, as in LIBSVM. Local."""
         taxicab, count = self.kernel.kind == LAPLACIAN, X.shape[0]
-        beyond = 0.0
+        beyond: Any = 0.0
         if X.shape[1] > self.width:
             excess = abs(X[:, self.width :] * self.kernel.scale) ** (1 if taxicab else 2)
             X, beyond = X[:, : self.width], np.asarray(excess.sum(axis=1)).ravel()

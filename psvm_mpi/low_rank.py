@@ -1,4 +1,4 @@
-"""Stages 1 and 2 together: the problem solved on the low-rank kernel, with progress and checkpoints."""
+"""Stages 1 and 2 together, with their progress and checkpoints."""
 
 import math
 from dataclasses import dataclass
@@ -74,6 +74,13 @@ class LowRank:
             factor.replay(saved.get("pivots", factor.pivots)[factor.rank : rank], replayed)
             seed = options.seed if options.pivoting == "random" else None
             factor.grow(rank, options.fact_threshold, seed, added)
+        kernel, rows = self.matrix.kernel, self.matrix.rows
+        short = factor.rank < rank and factor.trace > options.fact_threshold
+        if short and options.rank_ratio > 0 and rows.dtype == np.float32:
+            # float32 ran out of digits before either of the user's limits was reached.
+            self.matrix = self.matrix.on(kernel.in_float64(rows))
+            self.factor = Factor(self.job, self.matrix, self.ids, rank)
+            self.grow(rank, mark, {})
 
     def sketch(self, problem: Problem, mark: Bookmark, sampled: float = 1.0) -> LowRankSolution:
         """Solve a sample roughly: half of it from each class, each row standing for many.
@@ -97,7 +104,7 @@ class LowRank:
     ) -> LowRankSolution:
         """Solve all rows to the thresholds, or until the gap is that share of the objective.
 
-        With `ridge` the kernel's diagonal is made exact, which gives multipliers nearer the true ones.
+        With `ridge` the kernel's diagonal is made exact, which gives truer multipliers.
         """
         factor, start = self.factor, None
         if "iterate" in saved and len(saved["z"]) == factor.rank + 1:

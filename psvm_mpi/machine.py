@@ -72,7 +72,7 @@ class Machine:
         coefficients = np.zeros((lines, len(used)))
         line = np.where(classes[point] == first[pair], second[pair] - 1, first[pair])
         coefficients[line, point] = terms["coefficient"]
-        order = np.argsort(classes, kind="stable")
+        order = np.argsort(classes, kind="stable") if lines > 1 else slice(None)
         sizes = np.bincount(classes, minlength=lines + (lines > 1))
         return cls(kernel, _gather(comm, X[local])[order], coefficients[:, order], biases, sizes)
 

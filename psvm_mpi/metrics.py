@@ -58,7 +58,7 @@ def ranking_metrics(comm: Comm, positive: Array, scores: Array) -> dict[str, Any
 
 
 def _counts_by_score(comm: Comm, positive: Array, scores: Array) -> Array:
-    """Sort across ranks; return (negatives, positives) for each distinct score of this rank's range."""
+    """Sort across ranks; return (negatives, positives) for each score in this rank's range."""
 
     def merged(table: Array) -> Array:
         distinct, index = np.unique(table[:, 0], return_inverse=True)

@@ -5,6 +5,7 @@ rows of a few classes and solves its pairs alone.
 """
 
 import dataclasses
+import functools
 import itertools
 from dataclasses import dataclass
 
@@ -44,7 +45,7 @@ class OneAgainstOne:
     def solve(
         self, job: Job, rows: Rows, table: Array, classes: int, mark: Bookmark
     ) -> list[list[Solution]]:
-        """Return, for each cost, each pair's solution. `table` has ID, LABEL, WEIGHT. Collective."""
+        """Return each cost's solutions by pair. `table` has ID, LABEL and WEIGHT. Collective."""
         if classes == 2:
             return [[s] for s in self._solve_pair(job, rows, table, (0, 1), mark)]
         sizes = job.comm.sum(np.bincount(table[LABEL].astype(int), minlength=classes))
@@ -64,7 +65,7 @@ class OneAgainstOne:
                     done += self._solve_wave(job, rows, table, hands)
                     count = len(done) // len(self.costs)
                     advance(count / len(loads), f"{count:,} of {len(loads):,}")
-                    step.offer(lambda: pack(done))
+                    step.offer(functools.partial(pack, done))
                 return pack(done)
 
             dealt = iter(unpack(mark.once("small-pairs", deal)))
@@ -86,7 +87,9 @@ class OneAgainstOne:
             mine = job.threads.map(
                 lambda pair: self._solve_pair(alone, rows, table, pair, mark), hands[job.comm.rank]
             )
-        return [s for tree in job.comm.gather(pack(sum(mine, []))) for s in unpack(tree)]
+        return [
+            s for tree in job.comm.gather(pack([*itertools.chain(*mine)])) for s in unpack(tree)
+        ]
 
     def _solve_pair(
         self, job: Job, rows: Rows, table: Array, pair: Pair, mark: Bookmark

@@ -9,27 +9,26 @@ Communication a round: two allreduces, two gathers and a broadcast, none growing
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from lowrank_io.arrays import Array
 from lowrank_io.comm import Comm
 from psvm_mpi import smo
-from psvm_mpi.kernel_matrix import KernelMatrix, padded
+from psvm_mpi.kernel_matrix import KernelMatrix
 from psvm_mpi.problem import Problem
 from psvm_mpi.rows import share
-from psvm_mpi.working_set import Cached, Recomputed, choose
+from psvm_mpi.working_set import KernelLines, choose
 
 TOLERANCE = 1e-3  # LIBSVM's
 # A larger working set needs fewer rounds, but its kernel and its SMO are serial.
 WORKING_SET = 1024
 WHOLE_SET = 2048  # a subset this small is its own working set
 INNER_GAP, INNER_STEPS = 0.1, 4  # SMO stops at this share of the gap, or steps a member
-# A row at a bound is settled if its price is this share of the gap clear of the bias. Rounds leave
-# the settled rows out once they are half of the rows, until the gap is down to SUBSET_GAP of itself.
+# A row at a bound is settled if its price is this share of the gap clear of the bias. Once half
+# are, rounds leave them out until the gap is down to SUBSET_GAP of itself.
 SETTLED_BY, SUBSET_GAP = 0.2, 0.05
-# From this many multiplications a kernel value, reading it back beats computing it again.
-CACHE_FROM_WORK = 200
 BATCH_POINTS = 4096  # gathered at once in a pass over the rows
 # Where rounding keeps the gap open, give up after this many steps, or as many a row.
 MOST_STEPS, MOST_STEPS_A_ROW = 10**8, 1000
@@ -45,7 +44,7 @@ class Subset:
     table: Array  # lines BETA, RESIDUAL, LOWER, UPPER
     index: Array  # among all local rows
     size: int  # on all ranks
-    kernel_lines: Recomputed | Cached
+    kernel_lines: KernelLines
 
 
 class Refinement:
@@ -55,7 +54,7 @@ class Refinement:
         self, comm: Comm, matrix: KernelMatrix, problem: Problem, cache_bytes: int
     ) -> None:
         self._comm, self._problem = comm, problem
-        self._cache_bytes = cache_bytes if matrix.work(comm) >= CACHE_FROM_WORK else 0
+        self._cache_bytes, self._work = cache_bytes, matrix.work(comm)
         self.beta = np.zeros(len(matrix))  # always current, whichever subset is being solved
         table = np.stack([self.beta, problem.target, problem.lower, problem.upper])
         self._all = self._subset(matrix, table, np.arange(len(matrix)), comm.sum(len(matrix)))
@@ -69,7 +68,7 @@ class Refinement:
         self._add_product(self._all.matrix, -beta, self._all.matrix, self._all.table[RESIDUAL])
 
     def change_cost(self, problem: Problem, ratio: float) -> None:
-        """Go on to a problem whose bounds are `ratio` times the last one's. Needs no kernel value."""
+        """Go on to a problem whose bounds are `ratio` times the last one's."""
         table, old = self._all.table, self._problem
         beta = np.where(self.beta <= old.lower, problem.lower, ratio * self.beta)
         self.beta[:] = table[BETA] = np.where(self.beta >= old.upper, problem.upper, beta)
@@ -89,9 +88,9 @@ class Refinement:
 
     def bias(self) -> float:
         """The mean price of the free rows, else the middle of the range that the others leave."""
-        up, minus_low = prices = smo.prices(self._all.table, self._problem.epsilon)
+        prices = smo.prices(self._all.table, self._problem.epsilon)
         free = _free(self.beta, self._all.table)
-        total, count = self._comm.sum(np.array([up[free].sum(), free.sum()]))
+        total, count = self._comm.sum(np.array([prices[0, free].sum(), free.sum()]))
         ends = self._comm.max(prices.max(axis=1, initial=-np.inf)) * (1, -1)
         ends = ends[np.isfinite(ends)]
         return float(total / count if count else ends.sum() / max(1, len(ends)))
@@ -128,24 +127,23 @@ class Refinement:
     def _round(self, subset: Subset, members: Array, tolerance: float, steps: int) -> Array:
         """Solve one working set. Returns members to keep in the next, which stops a zigzag."""
         comm = self._comm
-        if isinstance(subset.kernel_lines, Cached) and not subset.kernel_lines.has_room(members):
-            subset.kernel_lines = Recomputed(comm, subset.matrix)
-        owners = np.full(len(members), comm.rank)
-        K, table = subset.kernel_lines.select(
-            members, np.vstack([subset.table[:, members], owners])
+        names = members * comm.size + comm.rank
+        points, table = share(
+            comm,
+            subset.matrix.rows.take(members),
+            np.vstack([subset.table.take(members, 1), names]),
         )
-        outcome = None
-        if K is not None:  # one rank decides, so that all agree to the bit
-            limits = tolerance, steps * WORKING_SET
-            outcome = smo.optimise(
-                K, np.ascontiguousarray(table), self._problem.epsilon, self._level, *limits
-            )
+        outcome: Any = None
+        if comm.rank == 0:  # one rank decides, so that all agree to the bit
+            K, limits = subset.matrix.on(points).values(points), (tolerance, steps * WORKING_SET)
+            outcome = smo.optimise(K, table, self._problem.epsilon, self._level, *limits)
         beta, self._level, steps = comm.broadcast(outcome)
 
         change = table[BETA] - beta
         moved = np.flatnonzero(change)
-        subset.kernel_lines.add_product(moved, change[moved], subset.table[RESIDUAL])
-        mine = table[-1] == comm.rank
+        names, residual = table[-1].astype(np.int64), subset.table[RESIDUAL]
+        subset.kernel_lines.add(points.take(moved), names[moved], change[moved], residual)
+        mine = names % comm.size == comm.rank
         subset.table[BETA, members] = self.beta[subset.index[members]] = beta[mine]
         self.rounds += 1
         self.steps += steps
@@ -153,7 +151,7 @@ class Refinement:
 
     def _may_shrink(self, subset: Subset) -> bool:
         """A cache makes rounds on all rows cheaper than the passes that shrinking needs."""
-        return subset.size > WHOLE_SET and isinstance(subset.kernel_lines, Recomputed)
+        return subset.size > WHOLE_SET and not subset.kernel_lines.cached
 
     def _descend(self, subset: Subset, chosen: Array, tolerance: float) -> bool:
         """If few rows are chosen, solve them alone and then bring the others up to date."""
@@ -174,11 +172,8 @@ class Refinement:
         return self.rounds > rounds
 
     def _subset(self, matrix: KernelMatrix, table: Array, index: Array, size: int) -> Subset:
-        kernel_lines: Recomputed | Cached = Recomputed(self._comm, matrix)
-        if self._cache_bytes and size > WHOLE_SET:
-            line = self._comm.max(padded(len(matrix))) * matrix.rows.dtype.itemsize
-            if (lines := min(size, self._cache_bytes // line)) > 2 * WORKING_SET:
-                kernel_lines = Cached(self._comm, matrix, lines)
+        cache_bytes = self._cache_bytes * (size > WHOLE_SET)
+        kernel_lines = KernelLines(self._comm, matrix, self._work, cache_bytes)
         return Subset(matrix, table, index, size, kernel_lines)
 
     def _add_product(

@@ -63,7 +63,7 @@ def optimise(
             r[k] -= move * (Ki[k] - Kj[k]) + shift
             best = max(best, _key(r[k] + up[k], k))
         level += shift
-        i = best & INDEX_MASK
+        i = int(best & INDEX_MASK)
         top, Ki, own = r[i] + up[i], K[i], diagonal[i]
 
         best = widest = np.int32(0)
@@ -73,7 +73,7 @@ def optimise(
             score = np.float32(gain * gain / curvature).view(np.int32)
             best = max(best, np.int32((score & ~INDEX_MASK) | k))
             widest = max(widest, np.float32(gain).view(np.int32))
-        j = best & INDEX_MASK
+        j = int(best & INDEX_MASK)
         gain = top - (r[j] + low[j])
         if step == steps or not gain > 0 or np.int32(widest).view(np.float32) < tolerance:
             return beta, level, step

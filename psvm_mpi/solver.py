@@ -138,7 +138,7 @@ class _Solver:
             def on_progress() -> None:
                 gap = min(max(refinement.gap, TOLERANCE), 1e3)
                 gaps.extend([gap] * (refinement.rounds - len(gaps)))
-                done = math.log(max(gaps[:1] + [gap]) / gap) / math.log(2 / TOLERANCE)
+                done = math.log(max([*gaps[:1], gap]) / gap) / math.log(2 / TOLERANCE)
                 advance(done, f"round {refinement.rounds}, gap {refinement.gap:.3g}")
                 mark.offer(lambda: by_row(self._ids, beta=beta) | {"figures": Json(figures)})
 

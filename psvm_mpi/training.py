@@ -1,6 +1,7 @@
 """From labelled rows to models: features, the kernel's scale, the solver, and calibration."""
 
 import dataclasses
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -16,9 +17,10 @@ from psvm_mpi.bookmark import Bookmark
 from psvm_mpi.calibration import fit_sigmoids, pairs_of_class
 from psvm_mpi.examples import Examples
 from psvm_mpi.features import FeatureMap
-from psvm_mpi.figures import combine, warn_about
+from psvm_mpi.figures import combine
 from psvm_mpi.folds import assign_folds
-from psvm_mpi.gamma import automatic_gamma
+from psvm_mpi.gamma import automatic_gamma, nearly_diagonal
+from psvm_mpi.kernel_matrix import KernelMatrix
 from psvm_mpi.kernels import Kernel, prepare
 from psvm_mpi.machine import Machine
 from psvm_mpi.model import Model
@@ -51,7 +53,10 @@ def train(
             held_out = data.model(None, {}).labelled(job, validation)
             X_held_out = data.features.transform(held_out[0])
         (model,) = data.fit(job, [options.hyper_param], mark)
-    warn_about(job.progress, model.summary)
+    if not model.summary["converged"]:
+        refined = "refinement" in model.summary
+        remedy = "Use --standardize on, or lower -C" if refined else "Raise --max-iterations"
+        job.progress.warn(f"The solver stopped before it reached its tolerance. {remedy}.")
     with job.stage("score"):
         if not options.disable_training_metrics:
             scores = model.scores(job, data.X)
@@ -72,7 +77,7 @@ def fit_features(
     """Return the feature map, the local rows, and the options with gamma and scaling decided."""
     scale = options.standardize == "on" or (options.standardize == "auto" and options.gamma < 0)
     frame, weights = examples.frame, examples.weights
-    # Centred data would put the origin, which a one-class linear model separates from, in its midst.
+    # A linear one-class model separates the rows from the origin, so they must not surround it.
     centre = (options.task, options.kernel_type) != ("one-class", "linear")
     features = FeatureMap.fit(job, frame, options, examples.label, scale, centre, weights)
     X = features.transform(frame)
@@ -137,7 +142,7 @@ class TrainingSet:
         return Model(self.options.task, label, classes, self.features, machine, sigmoids, summary)
 
     def rounding_weight(self, weights: Array, cost: float) -> float:
-        """Return the largest norm that β can have, which multiplies the kernel's rounding errors."""
+        """Return the largest norm that β can have, which multiplies rounding errors."""
         if self.options.pivoting == "greedy":  # its exact sequence hangs on small differences
             return math.inf
         return cost * math.sqrt(self.examples.frame.comm.sum(weights @ weights))
@@ -165,6 +170,11 @@ class TrainingSet:
         if not largest < 1e100:
             raise InputError(
                 "The kernel's values overflow. Use --standardize on, or lower --gamma or --degree."
+            )
+        if nearly_diagonal(comm, KernelMatrix(self.kernel, rows, job.threads)):
+            job.progress.warn(
+                f"With gamma {self.kernel.gamma:g} the kernel is nearly diagonal: most rows have "
+                "no near neighbour. Use --standardize on, or a smaller or automatic gamma."
             )
         return rows
 
@@ -199,7 +209,9 @@ class TrainingSet:
                     for code, pairs in enumerate(own_pairs):
                         members = np.flatnonzero(held & (codes == code))
                         values[members] = machine.decide(
-                            self.X[members], job.threads, lambda d, p=pairs: d[:, p]
+                            self.X[members],
+                            job.threads,
+                            functools.partial(np.take, indices=pairs, axis=1),
                         )
                 advance((fold + 1) / CALIBRATION_FOLDS, f"fold {fold + 1}")
             return {

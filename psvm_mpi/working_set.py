@@ -1,4 +1,4 @@
-"""Choosing a working set, and the two ways to get its kernel values. All collective.
+"""Choosing a working set, and applying its kernel lines to all rows.
 
 A working set is the ranks' `members`, which are local row numbers, in rank order.
 """
@@ -9,13 +9,16 @@ from lowrank_io.arrays import Array
 from lowrank_io.comm import Comm
 from lowrank_io.compiled import REORDER, compiled
 from psvm_mpi.kernel_matrix import THREAD_FROM_VALUES, KernelMatrix, padded
-from psvm_mpi.rows import share
+from psvm_mpi.rows import Rows
+
+# The time, in multiplications, to read a kernel value back and to store it in fresh memory.
+WORK_OF_READING, WORK_OF_STORING = 40, 250
 
 
 def choose(comm: Comm, prices: Array, highest: Array, kept: Array, size: int) -> Array:
     """Return the worst violators in each direction, then the `kept` rows: at most `size` in all.
 
-    `prices` are those of `smo.prices`, and `highest` their maxima over all ranks.
+    `prices` are those of `smo.prices`, and `highest` their maxima over all ranks. Collective.
     """
     prices[:, kept] = -np.inf
     rows = prices.shape[1]
@@ -34,75 +37,52 @@ def choose(comm: Comm, prices: Array, highest: Array, kept: Array, size: int) ->
     return np.concatenate([np.flatnonzero(chosen), kept])
 
 
-class Recomputed:
-    """Kernel values computed whenever they are needed: for narrow rows, quicker than memory."""
+class KernelLines:
+    """Adds working sets' kernel lines to the residuals, and keeps the lines once that pays.
 
-    def __init__(self, comm: Comm, matrix: KernelMatrix) -> None:
-        self._comm, self._matrix = comm, matrix
+    Wide rows' lines are kept from the start. Narrower ones are quicker to compute twice than to
+    store, so they are kept only when the same members keep moving. A full cache is given up.
+    """
 
-    def select(self, members: Array, table: Array) -> tuple[Array | None, Array]:
-        """Return the working set's kernel, on rank 0 only, and its members' `table`."""
-        self._points, table = share(self._comm, self._matrix.rows.take(members), table)
-        if self._comm.rank > 0:
-            return None, table
-        return self._matrix.on(self._points).values(self._points), table
+    def __init__(self, comm: Comm, matrix: KernelMatrix, work: float, cache_bytes: int) -> None:
+        """Collective."""
+        self._matrix, self._work, self._capacity = matrix, work, 0
+        if work > WORK_OF_READING:
+            line = max(1, comm.max(padded(len(matrix))) * matrix.rows.dtype.itemsize)
+            self._capacity = min(comm.sum(len(matrix)), cache_bytes // line)
+        self._seen: set[int] = set()
+        self._moves = 0
+        self._slots: dict[int, int] = {}
+        self._lines: Array | None = None
 
-    def add_product(self, moved: Array, weights: Array, sums: Array) -> None:
-        """Add the weighted kernel lines of these members of the working set to `sums`. Local."""
-        self._matrix.add_product(self._points.take(moved), weights, sums)
+    @property
+    def cached(self) -> bool:
+        """The same on all ranks."""
+        repeats = max(1.0, self._moves / max(1, len(self._seen)))
+        pays = self._lines is not None or repeats * (self._work - WORK_OF_READING) > WORK_OF_STORING
+        return pays and len(self._seen) < self._capacity
 
-
-class Cached:
-    """Each member's kernel line is computed once and kept, until `lines` of them are held."""
-
-    def __init__(self, comm: Comm, matrix: KernelMatrix, lines: int) -> None:
-        self._comm, self._matrix = comm, matrix
-        self._lines = np.empty((lines, padded(len(matrix))), matrix.rows.dtype)
-        self._slot_of_row = np.full(len(matrix), -1)
-        self._used = 0
-
-    def has_room(self, members: Array) -> bool:
-        new = self._comm.sum(np.count_nonzero(self._slot_of_row[members] < 0))
-        return self._used + new <= len(self._lines)
-
-    def select(self, members: Array, table: Array) -> tuple[Array | None, Array]:
-        comm, matrix = self._comm, self._matrix
-        new = members[self._slot_of_row[members] < 0]
-        points, owners = share(comm, matrix.rows.take(new), np.full(len(new), comm.rank))
-        matrix.values(points, self._lines[self._used : self._used + len(points)])
-        self._slot_of_row[new] = self._used + np.flatnonzero(owners == comm.rank)
-        self._used += len(points)
-
-        table = np.hstack(comm.gather(np.vstack([table, self._slot_of_row[members]])))
-        self._slots = table[-1].astype(np.intp)
-        block = np.empty((len(members), len(self._slots)), self._lines.dtype)
-        order = np.argsort(members)
+    def add(self, points: Rows, names: Array, weights: Array, sums: Array) -> None:
+        """Add Σⱼ weights[j] · k(points[j], row) to `sums`. `names` tell the points apart. Local."""
+        matrix, slots, keys = self._matrix, self._slots, names.tolist()
+        if len(self._seen) < self._capacity:
+            self._seen.update(keys)
+            self._moves += len(keys)
+        if not self.cached:
+            self._lines = None
+            return matrix.add_product(points, weights, sums)
+        if self._lines is None:
+            self._lines = np.empty((self._capacity, padded(len(matrix))), matrix.rows.dtype)
+        lines, used = self._lines, len(slots)
+        new = np.flatnonzero([key not in slots for key in keys])
+        matrix.values(points.take(new), lines[used : used + len(new)])
+        slots.update(zip(names[new].tolist(), range(used, used + len(new)), strict=True))
+        wanted = np.array([slots[key] for key in keys], np.intp)
         matrix.threads.split(
-            lambda part: _pick(
-                self._lines, self._slots, part.start, part.stop, members, order, block
-            ),
-            len(self._slots),
-        )
-        K, _ = comm.exchange(block, [len(members)] + [0] * (comm.size - 1))
-        return (K if comm.rank == 0 else None), table[:-1]
-
-    def add_product(self, moved: Array, weights: Array, sums: Array) -> None:
-        slots = self._slots[moved]
-        self._matrix.threads.split(
-            lambda part: _add_lines(self._lines, slots, weights, part.start, sums[part]),
+            lambda part: _add_lines(lines, wanted, weights, part.start, sums[part]),
             len(sums),
-            THREAD_FROM_VALUES // max(1, len(moved)),
+            THREAD_FROM_VALUES // max(1, len(keys)),
         )
-
-
-@compiled()
-def _pick(
-    lines: Array, slots: Array, first: int, last: int, members: Array, order: Array, block: Array
-) -> None:
-    for start in range(first, last, 16):
-        for member in order:
-            for k in range(start, min(start + 16, last)):
-                block[member, k] = lines[slots[k], members[member]]
 
 
 @compiled(fastmath=REORDER)
