@@ -14,7 +14,7 @@ import numpy as np
 PROGRESS = 0.004
 # So many stalled epochs in a row end the search.
 PATIENCE = 2
-PATIENCE_RANKING = 20
+PATIENCE_RANKING = 30
 # The longer progress has gone on, the slower it is, and the longer a stall must last.
 PATIENCE_SHARE = 0.25
 # Once the biases are learned, the loss may lie flat while the factors grow from their small start.
@@ -101,11 +101,11 @@ class Course:
         history = np.array([self.losses[1], *self.losses[-2:]], float)
         (_, early), before, (_, held) = history
         formed, gains = held < FORMED * early, 1 - history[-1] / np.maximum(before, 1e-30)
-        if self.anneals and self.overfits and formed:
-            if gains[0] > max(MEMORISING, MEMORISING_RATIO * gains[1]):
-                return True
+        memorising = gains[0] > max(MEMORISING, MEMORISING_RATIO * gains[1])
+        if self.anneals and self.overfits and formed and memorising:
+            return True
         patience = max(PATIENCE_SHARE * self.epoch, PATIENCE if formed else PATIENCE_UNFORMED)
-        patience = patience if self.overfits else max(patience, PATIENCE_RANKING)
+        patience = patience if self.overfits else PATIENCE_RANKING
         return self.stalled >= patience or not self.searching
 
     def _finishing_epochs(self, searched: int) -> int:

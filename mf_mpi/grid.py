@@ -13,7 +13,7 @@ from lowrank_io.arrays import Array
 from lowrank_io.compiled import compiled
 from lowrank_io.job import Job
 from lowrank_io.keyed_random import hashed
-from mf_mpi.history import RATINGS_A_THREAD, History, offsets
+from mf_mpi.history import RATINGS_A_THREAD, History, joined_ranges, offsets
 from mf_mpi.streams import Stream
 
 START, HELD, END = range(3)
@@ -76,9 +76,8 @@ class Grid:
 
     def held_out(self) -> Probe:
         firsts, sizes = self.cuts[..., HELD].ravel(), np.diff(self.cuts[..., HELD:]).ravel()
-        starts = offsets(sizes)
-        places = np.arange(starts[-1]) + (firsts - starts[:-1]).repeat(sizes)
-        return Probe(self.entries.take(places, axis=0), starts[:: self.blocks].copy())
+        entries = self.entries.take(joined_ranges(firsts, sizes), axis=0)
+        return Probe(entries, offsets(sizes)[:: self.blocks].copy())
 
 
 def build_grid(

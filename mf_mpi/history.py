@@ -164,6 +164,12 @@ def offsets(counts: Array) -> Array:
     return starts
 
 
+def joined_ranges(firsts: Array, sizes: Array) -> Array:
+    """Return the positions of several runs, one run after another."""
+    starts = offsets(sizes)
+    return np.arange(starts[-1]) + (firsts - starts[:-1]).repeat(sizes)
+
+
 def balanced_edges(user_counts: Array, items: int, blocks: int) -> Array:
     """Cut the users into blocks with equal numbers of ratings; −1 blocks is automatic."""
     starts = offsets(user_counts)

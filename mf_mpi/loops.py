@@ -9,12 +9,13 @@ Every rule has the same arguments:
     users, items    this rank's users, and all items
     entries         one (user, item, payload) a rating, sorted by cell
     starts, stops   where the cells to work on lie in `entries`, in the order to take them
+    losses          receives the loss of each
     learn           False only measures the loss
     shape           a tuple with one element a vector; as a type, it has the loops unrolled
     ...             the rule's own constants
 
-and returns each cell's loss. The vector type lives here because numba's cache would not notice a
-change to it in another file. LLVM splits a vector to suit the processor.
+The vector type lives here because numba's cache would not notice a change to it in another
+file. LLVM splits a vector to suit the processor.
 """
 
 import math
@@ -35,6 +36,8 @@ LANES = 16
 BIAS, STEP, KEEP, BIAS_STEP, BIAS_KEEP = range(5)
 # Ratings between asking for a row and using it: enough to cover a miss of the second cache.
 AHEAD = 8
+# The loops allocate nothing, and counting references to their rows would take most of their time.
+INNER_LOOP = {"fastmath": {"contract"}, "_nrt": False}
 
 _INT, _FLOATS = ir.IntType(32), ir.VectorType(ir.FloatType(), LANES)
 
@@ -126,19 +129,18 @@ def total(typing: Any, vector: Any) -> Any:
     return types.float32(_vector), emit
 
 
-@compiled(fastmath={"contract"})
+@compiled(**INNER_LOOP)
 def squared_error(
-    users: Array, items: Array, entries: Array, starts: Array, stops: Array, learn: bool,
-    shape: tuple[int, ...], offset: Any, per_unit: Any, limit: Any,
+    users: Array, items: Array, entries: Array, starts: Array, stops: Array, losses: Array,
+    learn: bool, shape: tuple[int, ...], offset: Any, per_unit: Any, limit: Any,
     centre: Any, floor: Any, lift: Any,
-) -> Array:  # fmt: skip
+) -> None:  # fmt: skip
     """With e = r − b_u − b_i − (p + z)·q, the gradients are e for a bias, e q and e (p + z).
 
     The rating r is (payload − offset) · per_unit, and |e| counts up to `limit`. Unless they are
     None, factors decay towards the row `centre` and not to zero, none falls below `floor`, and
     `lift` holds a constant row z for each user.
     """
-    losses = np.zeros(len(starts))
     ratings, one, last = entries.view(np.float32), np.float32(1), np.uint64(len(entries) - 1)
     for cell in range(len(starts)):
         loss = 0.0
@@ -170,20 +172,18 @@ def squared_error(
             p[BIAS] = p[BIAS_KEEP] * p_bias + p[BIAS_STEP] * error
             q[BIAS] = q[BIAS_KEEP] * q_bias + q[BIAS_STEP] * error
         losses[cell] = loss
-    return losses
 
 
-@compiled(fastmath={"contract"})
+@compiled(**INNER_LOOP)
 def pairwise_ranking(
-    users: Array, items: Array, entries: Array, starts: Array, stops: Array, learn: bool,
-    shape: tuple[int, ...],
-) -> Array:  # fmt: skip
+    users: Array, items: Array, entries: Array, starts: Array, stops: Array, losses: Array,
+    learn: bool, shape: tuple[int, ...],
+) -> None:  # fmt: skip
     """The payload is an item j that the user lacks, or the item i itself if none was found.
 
     With x = b_i − b_j + p·(q_i − q_j), e = 1 / (1 + exp(x)) is the chance of ranking j above i,
-    and is what is returned. The gradients of log(1 − e) are e (q_i − q_j), ±e p, and ±e for a bias.
+    and counts as the loss. The gradients of log(1 − e) are e (q_i − q_j), ±e p, and ±e for a bias.
     """
-    losses = np.zeros(len(starts))
     one, last = np.float32(1), np.uint64(len(entries) - 1)
     for cell in range(len(starts)):
         loss = 0.0
@@ -212,10 +212,9 @@ def pairwise_ranking(
             q[BIAS] = q[BIAS_KEEP] * q[BIAS] + q[BIAS_STEP] * error
             other[BIAS] = other[BIAS_KEEP] * other[BIAS] - other[BIAS_STEP] * error
         losses[cell] = loss
-    return losses
 
 
-@compiled()
+@compiled(**INNER_LOOP)
 def add_rows(
     targets: Array, sources: Array, side: int, entries: Array, starts: Array, stops: Array
 ) -> None:

@@ -16,13 +16,17 @@ to its neighbour, and an allgather then gives every rank all items.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from lowrank_io.arrays import Array, block
+from lowrank_io.comm import Comm
+from lowrank_io.compiled import compiled
 from lowrank_io.job import Job
 from mf_mpi.grid import Columns
+from mf_mpi.history import joined_ranges, offsets
 
 # Takes the local rows and the columns of some cells, and works through them in that order.
 Work: TypeAlias = Callable[[Array, Array], None]
@@ -45,6 +49,7 @@ class Rotation:
             for thread in range(self._threads)
         ]
         self._first_worker, self._own = comm.rank * self._threads, ranks[comm.rank]
+        self._ranks, self._buffer = ranks, np.empty(0)
         self.phases = [
             [self._cells(self._first_worker + thread, phase) for thread in range(self._threads)]
             for phase in range(len(self._bundles) + 1)
@@ -55,28 +60,21 @@ class Rotation:
 
         `items` has one row an item, and is the same on all ranks before and after.
         """
-        comm = self._job.comm
-
-        def members(positions: range) -> Array:
-            spans = (
-                slice(columns.starts[c], columns.starts[c + 1])
-                for c in order[positions.start : positions.stop]
-            )
-            return np.concatenate([columns.members[:0], *(columns.members[s] for s in spans)])
-
+        shuttle = self._shuttle(columns, order, items) if self._job.comm.size > 1 else None
         for phase, cells in enumerate(self.phases):
-            if phase and comm.size > 1:
-                leaving = members(self._bundle(self._first_worker, phase - 1))
-                coming = members(self._bundle(self._first_worker + self._threads, phase - 1))
-                outgoing = items.take(leaving, axis=0)
-                incoming = np.empty((len(coming), items.shape[1]), items.dtype)
-                before, after = (comm.rank - 1) % comm.size, (comm.rank + 1) % comm.size
-                comm.transfer({before: outgoing}, {after: incoming})()
-                items[coming] = incoming
+            if shuttle and phase:
+                leaving = self._bundle(self._first_worker, phase - 1)
+                shuttle.shift(leaving, self._bundle(self._first_worker + self._threads, phase - 1))
             self._job.threads.map(lambda part: work(part[0], order[part[1]]), cells)
-        if comm.size > 1:
-            finished = items.take(members(self._own), axis=0)
-            items[members(range(len(order)))] = comm.concatenate(finished)
+        if shuttle:
+            shuttle.share(self._ranks)
+
+    def _shuttle(self, columns: Columns, order: Array, items: Array) -> "_Shuttle":
+        if self._buffer.shape != items.shape:
+            self._buffer = np.empty_like(items)
+        sizes = np.diff(columns.starts)[order]
+        members = columns.members[joined_ranges(columns.starts[order], sizes)]
+        return _Shuttle(self._job.comm, items, self._buffer, members, offsets(sizes))
 
     def _bundle(self, worker: int, phase: int) -> range:
         return self._bundles[(worker + phase) % len(self._bundles)]
@@ -91,3 +89,49 @@ class Rotation:
             due = positions < rows if phase else positions >= rows
             rows, positions = rows[due], positions[due]
         return rows.ravel() - self._own.start, positions.ravel()
+
+
+@dataclass
+class _Shuttle:
+    """Moves the items' rows between ranks, through a buffer in which bundles are contiguous."""
+
+    comm: Comm
+    items: Array
+    buffer: Array
+    members: Array  # the item of each row of the buffer
+    starts: Array  # where each position's column starts in it
+
+    def shift(self, leaving: range, coming: range) -> None:
+        """Send some positions to the rank before, and receive others from the rank after."""
+        before, after = ((self.comm.rank + step) % self.comm.size for step in (-1, 1))
+        self.comm.transfer(
+            {before: self._pack(leaving)}, {after: self.buffer[self._rows(coming)]}
+        )()
+        self._unpack(coming)
+
+    def share(self, held: list[range]) -> None:
+        """Give every rank the positions that each holds."""
+        own = held[self.comm.rank]
+        self._pack(own)
+        self.comm.complete(self.buffer, np.diff(self.starts[[0, *(part.stop for part in held)]]))
+        self._unpack(range(own.start))
+        self._unpack(range(own.stop, held[-1].stop))
+
+    def _rows(self, positions: range) -> slice:
+        return slice(self.starts[positions.start], self.starts[positions.stop])
+
+    def _pack(self, positions: range) -> Array:
+        rows = self._rows(positions)
+        return self.items.take(self.members[rows], 0, self.buffer[rows], "clip")
+
+    def _unpack(self, positions: range) -> None:
+        rows = self._rows(positions)
+        _put(self.items, self.members[rows], self.buffer[rows])
+
+
+@compiled()
+def _put(target: Array, places: Array, rows: Array) -> None:
+    for n in range(len(places)):
+        place = np.uint64(places[n])
+        for k in range(rows.shape[1]):
+            target[place, k] = rows[n, k]

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from typing import TypeAlias
 
 import numpy as np
 
@@ -16,11 +17,14 @@ from mf_mpi.history import History
 from mf_mpi.loops import BIAS, LANES
 from mf_mpi.options import Options
 from mf_mpi.problem import Problem, sparsity
-from mf_mpi.rows import Steps, factors_of, new_rows, randomize, row_width, set_steps
+from mf_mpi.rows import Steps, factors_of, new_rows, randomize, set_steps
 from mf_mpi.steps import adaptive_steps, constant_steps
 from mf_mpi.streams import Stream
 
-FEW_RATINGS = 25
+# The arguments of every compiled loop; see mf_mpi.loops.
+Common: TypeAlias = tuple[Array, Array, Array, Array, Array, Array, bool, tuple[int, ...]]
+
+FEW_RATINGS = 25  # a row with so many starts at half the length
 
 
 class Rule(ABC):
@@ -40,11 +44,10 @@ class Rule(ABC):
         self.items = new_rows(len(problem.item_counts), options.n_factors)
         # All that training changes. An array named user… has this rank's users; others all items.
         self.state = {"users": self.users, "items": self.items}
-        self.shape = (0,) * (row_width(options.n_factors) // LANES)
 
     @abstractmethod
-    def loop(self, entries: Array, starts: Array, stops: Array, learn: bool) -> Array:
-        """Run the compiled loop over some cells, and return the loss of each. Local."""
+    def loop(self, *common: *Common) -> None:
+        """Call the compiled loop with the arguments that all have, and its own. Local."""
 
     @abstractmethod
     def steps(self, course: Course) -> tuple[Steps, Steps]:
@@ -83,7 +86,7 @@ class Rule(ABC):
         losses = np.zeros(starts.shape)
 
         def work(*cells: Array) -> None:
-            losses[cells] = self.loop(grid.entries, starts[cells], stops[cells], True)
+            losses[cells] = self._run(grid.entries, starts[cells], stops[cells], True)
 
         order = hashed(np.arange(grid.blocks), problem.seed, Stream.ORDER, course.epoch).argsort()
         problem.rotation.run(grid.columns, order, self.items, work)
@@ -91,7 +94,7 @@ class Rule(ABC):
 
     def measure(self, probe: Probe) -> float:
         starts, stops = probe.starts[:-1], probe.starts[1:]
-        return self._mean(self.loop(probe.entries, starts, stops, False), stops - starts)
+        return self._mean(self._run(probe.entries, starts, stops, False), stops - starts)
 
     def bounded(self) -> bool:
         """Whether the rows are small enough for every product to be finite. Local."""
@@ -118,6 +121,11 @@ class Rule(ABC):
         self.users[:, BIAS] = factors.user_bias / self.unit
         self.items[:, BIAS] = factors.item_bias / self.unit
         self.sparsity = factors.sparsity
+
+    def _run(self, entries: Array, starts: Array, stops: Array, learn: bool) -> Array:
+        losses, shape = np.empty(len(starts)), (0,) * (self.items.shape[1] // LANES)
+        self.loop(self.users, self.items, entries, starts, stops, losses, learn, shape)
+        return losses
 
     def _mean(self, losses: Array, counts: Array) -> float:
         total, count = self.problem.history.sum_blocks(np.stack([losses, counts], axis=1))
@@ -162,13 +170,12 @@ class SquaredError(Rule):
             return adaptive_steps(self.options, course, self.sparsity, max(1.0, self._level))
         return constant_steps(self.options, course)
 
-    def loop(self, entries: Array, starts: Array, stops: Array, learn: bool) -> Array:
+    def loop(self, *common: *Common) -> None:
         limit = self.LIMIT if self.options.adaptive else math.inf
         offset, per_unit, limit32 = np.array([self.offset, 1 / self.unit, limit], np.float32)
-        return loops.squared_error(
-            self.users, self.items, entries, starts, stops, learn, self.shape,
-            offset, per_unit, limit32, self._centre_row, self.floor, self.lift,
-        )  # fmt: skip
+        loops.squared_error(
+            *common, offset, per_unit, limit32, self._centre_row, self.floor, self.lift
+        )
 
 
 class NonNegative(SquaredError):
@@ -283,10 +290,8 @@ class PairwiseRanking(Rule):
         steps = Steps(options.lr_all * course.pace, self.SETTLED_RATINGS, options.reg_all)
         return steps, steps if options.biased else Steps(0)
 
-    def loop(self, entries: Array, starts: Array, stops: Array, learn: bool) -> Array:
-        return loops.pairwise_ranking(
-            self.users, self.items, entries, starts, stops, learn, self.shape
-        )
+    def loop(self, *common: *Common) -> None:
+        loops.pairwise_ranking(*common)
 
 
 RULES: dict[str, type[Rule]] = {

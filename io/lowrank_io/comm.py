@@ -105,21 +105,25 @@ class Comm:
         """Give every rank all ranks' rows of a numeric array, in rank order."""
         if self.size == 1:
             return rows
-        rows = np.ascontiguousarray(rows)
         counts = np.array(self.gather(len(rows)))
         whole = np.empty((counts.sum(), *rows.shape[1:]), rows.dtype)
+        whole[counts[: self.rank].sum() :][: len(rows)] = rows
+        self.complete(whole, counts)
+        return whole
+
+    def complete(self, whole: Array, counts: Array) -> None:
+        """Fill in the other ranks' rows of a contiguous array, where each has set `counts` rows."""
+        if self.size == 1:
+            return
         if whole.nbytes <= PIECE_BYTES:
-            sizes = counts * math.prod(rows.shape[1:]) * rows.itemsize
+            sizes = counts * math.prod(whole.shape[1:]) * whole.itemsize
             with self._counted(whole.nbytes):
-                self._comm.Allgatherv(_raw(rows), [_raw(whole), sizes])
-            return whole
+                self._comm.Allgatherv(_mpi().IN_PLACE, [_raw(whole), sizes])
+            return
         for rank, part in enumerate(np.split(whole, counts.cumsum()[:-1])):
-            if rank == self.rank:
-                part[:] = rows
             for piece in tiles(part.nbytes, PIECE_BYTES):
                 with self._counted(piece.stop - piece.start):
                     self._comm.Bcast(_raw(part)[piece], rank)
-        return whole
 
     def exchange(self, rows: Array, counts: Sequence[int] | Array) -> tuple[Array, Array]:
         """Send the first counts[0] rows to rank 0, the next counts[1] to rank 1, and so on.
