@@ -112,7 +112,7 @@ def _is_free_text(frame: Frame, name: str) -> bool:
 def _is_counter(frame: Frame, name: str) -> bool:
     """Distinct whole numbers that nearly fill their range, in whatever order the rows are."""
     start = frame.raw(name).take(slice(8)).numbers(frame.source.marks)
-    if frame.comm.any(np.modf(start)[0].any()):
+    if frame.comm.any(bool(np.modf(start)[0].any())):
         return False  # spares most columns of fractions a full parse
     values = numbers(frame, name, AS_CATEGORY).astype(np.float64)
     fraction = not np.array_equal(values, np.rint(values))

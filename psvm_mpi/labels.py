@@ -101,19 +101,14 @@ class Classes:
         spelling = dict(zip(reversed(keys), reversed(texts), strict=True))
         numeric = not any(isinstance(key, str) for key in spelling)
         fractions = numeric and len(spelling) > 2 and any(float(k) % 1 != 0 for k in spelling)
-        if (
-            not found
-            or fractions
-            or (numeric and len(spelling) > max(frame.nrows, ENOUGH_ROWS) / 2)
-        ):
+        scattered = numeric and len(spelling) > max(frame.nrows, ENOUGH_ROWS) / 2
+        if not found or fractions or scattered:
             raise InputError(
                 f"Unknown label type: column {label!r} looks continuous, or has too many values "
                 "to be classes. To predict a number, use --task regress (PSVMRegressor)."
             )
         before = frame.source.labels_before
-        if emptied := [
-            t for t, k in zip(before, _keys(before, frame), strict=True) if k not in spelling
-        ]:
+        if emptied := [text for text in before if _keys([text], frame)[0] not in spelling]:
             raise InputError(f"Every row of class {listed(emptied)} has weight zero.")
         if len(spelling) < 2:
             raise InputError(

@@ -210,6 +210,8 @@ def as_column(values: Any) -> Column:
         typed = np.array(cells)
         if typed.dtype.kind in "biu" or (typed.dtype.kind == "f" and not any(abs(typed) >= 2**53)):
             return Numbers(typed)
+    if kinds & {list, tuple, dict, set, np.ndarray}:
+        raise InputError("A cell holds several values. Give each value its own column.")
     if kinds == {bytes}:
         import polars as pl
 

@@ -10,7 +10,7 @@ MIXER = np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing
 
 def number_keys(keys: Array) -> tuple[Array, Array]:
     """Return each key's int32 code, and the position where each code first appears."""
-    keys = np.require(keys, requirements="CW").view(np.uint64)
+    keys = np.require(keys, requirements=["C", "W"]).view(np.uint64)
     codes, firsts, bits = np.empty(len(keys), np.int32), np.empty(0, np.int64), 12
     done = 0
     while done < len(keys):  # until the table is large enough
@@ -22,7 +22,7 @@ def number_keys(keys: Array) -> tuple[Array, Array]:
 
 
 @compiled(inline="always")
-def _slot(key: int, slots: Array, slot_codes: Array, shift: int) -> int:
+def _slot(key: np.uint64, slots: Array, slot_codes: Array, shift: int) -> np.uint64:
     slot = (key * MIXER) >> np.uint64(shift)
     while slot_codes[slot] >= 0 and slots[slot] != key:
         slot = (slot + np.uint64(1)) & np.uint64(len(slots) - 1)

@@ -4,6 +4,7 @@ import dataclasses
 import re
 from dataclasses import dataclass, field
 from decimal import Decimal
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from lowrank_io.errors import InputError
 from lowrank_io.frame import Frame, as_frame
 from lowrank_io.in_memory import is_sparse
 from lowrank_io.job import Job
+from lowrank_io.names import listed
 from lowrank_io.rating_columns import header_hints, rating_columns
 from lowrank_io.read_options import RatingColumns, ReadOptions
 from lowrank_io.reading import Paths, read_frame
@@ -128,8 +130,8 @@ def _from_table(comm: Comm, frame: Frame, wanted: RatingColumns, pairs_only: boo
     if "time" in names:
         time = _times(frame, names["time"], insist=wanted.time is not None)
     frame.columns = {names[role]: frame.columns[names[role]] for role in ("user", "item")}
-    user, user_ids = _codes(frame, names["user"], pairs_only)
-    item, item_ids = _codes(frame, names["item"], pairs_only)
+    user, user_ids = _codes(frame, names["user"], pairs_only, notes)
+    item, item_ids = _codes(frame, names["item"], pairs_only, notes)
     return Ratings(comm, user, item, value, time, user_ids, item_ids, notes)
 
 
@@ -158,7 +160,7 @@ def _times(frame: Frame, name: str, insist: bool) -> Array | None:
     return time.astype(np.result_type(*frame.comm.gather(time.dtype)), copy=False)
 
 
-def _codes(frame: Frame, name: str, keep_empty: bool) -> tuple[Array, Array]:
+def _codes(frame: Frame, name: str, keep_empty: bool, notes: list[str]) -> tuple[Array, Array]:
     """Ids are taken as written, so `NA` and `0` are ids whatever means a missing rating."""
     codes, ids = levels(frame.comm, frame.columns.pop(name))
     if ids.dtype == object:
@@ -168,6 +170,7 @@ def _codes(frame: Frame, name: str, keep_empty: bool) -> tuple[Array, Array]:
                 lambda row: f"the id in column {name!r} has over {MAX_ID_LENGTH:,} characters.",
             )
         codes, ids = _whole_floats_as_integers(codes, ids)
+        notes += _doubt_ids(frame, name, codes, ids)
     if frame.comm.any(codes.min(initial=0) < 0):
         if not keep_empty:
             frame.refuse(codes < 0, lambda row: f"column {name!r} holds no id.")
@@ -181,6 +184,16 @@ def _whole_floats_as_integers(codes: Array, ids: Array) -> tuple[Array, Array]:
         return codes, ids
     new_codes, integers = levels(Comm(), as_column([int(Decimal(text)) for text in ids]))
     return recode(codes, new_codes), integers
+
+
+def _doubt_ids(frame: Frame, name: str, codes: Array, ids: Array) -> list[str]:
+    """A word or two among numeric ids is more likely a gap or a header than an id."""
+    words = (code for code, text in enumerate(ids) if not (text.isascii() and text.isdecimal()))
+    odd = list(islice(words, 3))
+    if not 0 < len(odd) <= 2 < len(ids) - len(odd):
+        return []
+    first = frame.first_of(codes == odd[0], frame.where)
+    return [f"The ids in {name!r} are numbers, but for {listed(ids[odd].tolist())} ({first})."]
 
 
 def _describe(comm: Comm, value: Array, total: int) -> list[str]:

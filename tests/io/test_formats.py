@@ -133,6 +133,12 @@ def test_an_array_is_shared_out_without_a_copy(comm):
     assert whole(comm, [odd.where(row) for row in range(len(odd))]) == ["row 2", "row 3", "row 5"]
 
 
+def test_cells_that_hold_lists_are_refused(comm):
+    for library in (pd, pl):
+        with pytest.raises(InputError, match="its own column"):
+            as_frame(comm, library.DataFrame({"a": [[1], [2]]}))
+
+
 def test_ranks_with_no_rows(comm):
     rows = slice(None) if comm.rank == comm.size - 1 else slice(0)
     frame = Frame.from_local(sparse.csr_array(X[rows]), Y[rows], comm)

@@ -99,6 +99,12 @@ def test_empty_ratings_are_left_out_and_counted(files):
     assert "line 3" in ratings.notes[1]
 
 
+def test_a_word_among_numeric_ids_is_pointed_out(files):
+    ratings = read(files, "1,1,1\n2,1,2\nNA,1,3\n3,1,4\n")
+    assert "but for 'NA'" in ratings.notes[-1]
+    assert "line 3" in ratings.notes[-1]
+
+
 def test_pairs_keep_every_row(files):
     pairs = read(files, "user,item,rating\n1,2,\n,3,x\n1,2,4\n", pairs_only=True)
     assert triples(pairs) == [("1", "2"), ("", "3"), ("1", "2")]

@@ -51,8 +51,8 @@ def split_rows(text: str, separator: str) -> Iterator[tuple[int, int, list[str]]
 
 def find_separator(text: str) -> str:
     """Narrow the choice to what most lines hold; clevercsv decides if several remain."""
-    lines = [line.strip(" \r") for line in QUOTED.sub('""', text).split("\n") if line.strip()]
-    lines = lines[:SAMPLE_ROWS]
+    bare = QUOTED.sub('""', text) if '"' in text else text
+    lines = [line.strip(" \r") for line in islice(filter(str.strip, bare.split("\n")), SAMPLE_ROWS)]
 
     def common(separator: str) -> bool:
         held = [separator in line for line in lines]

@@ -20,7 +20,7 @@ from lowrank_io.names import Numbered
 from lowrank_io.paths import DataFile
 from lowrank_io.progress import Advance
 from lowrank_io.read_options import ReadOptions
-from lowrank_io.reading.dialect import Dialect, find_dialect
+from lowrank_io.reading.dialect import SAMPLE_ROWS, Dialect, find_dialect
 from lowrank_io.reading.pieces import (
     REMEDY,
     common_names,
@@ -101,7 +101,8 @@ def _plan(
     offset = _after_lines(file, options.skip_rows)
     head = file.head(offset)
     text = file.text(head)
-    content = [line for line in text.split("\n") if line.strip() and line.lstrip()[0] != "#"]
+    lines = text.split("\n")
+    content = list(islice((line for line in lines if line.strip()[:1] not in "#"), SAMPLE_ROWS))
     pairs = sum(map(_is_libsvm, content))
     alone = sum(len(line.split()) == 1 and not re.search("[,;|:]", line) for line in content)
     libsvm = not options.sep and pairs >= max((len(content) - alone) / 2, 1)
@@ -117,7 +118,6 @@ def _plan(
             return None
         if leader and not leader.dialect:
             return None
-        lines = text.split("\n")
         skipped = [
             f"Skipped {data.path}, line {line + index}, above the table: "
             f"{lines[index].strip()[:60]!r}."
