@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 DEMO = build/demo
 
-.PHONY: demo test lint bench bench-full
+.PHONY: demo test test-cluster lint bench bench-full
 
 $(VENV)/installed-%: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -24,6 +24,10 @@ demo: $(VENV)/installed-plots
 
 test: $(VENV)/installed-test
 	$(BIN)/python -m pytest -q
+
+# Needs root, and Debian's slurm-wlm, munge, iproute2 and openmpi-bin.
+test-cluster: $(VENV)/installed-test
+	tests/cluster/two-node-slurm $(BIN)/python -m pytest -q tests/cluster
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

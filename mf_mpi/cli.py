@@ -2,9 +2,15 @@
 
 from lowrank_io.parser import (
     DATA,
+    DOCTOR,
+    DRY_RUN,
     GRID,
+    NEW_DATA,
     NEW_MODEL,
+    OPTIONAL_DATA,
     OUTPUT,
+    OUTPUT_FILE,
+    RANKS,
     SAVED_MODEL,
     VALIDATION,
     Argument,
@@ -16,14 +22,11 @@ from lowrank_io.run_options import CheckpointOptions
 from mf_mpi.options import GenerateOptions, ListOptions, Options, RankingOptions, SplitOptions
 
 READING = (RatingColumns, ReadOptions)
-NEW_DATA = Argument("output", "The HDF5 file to write", "output", metavar="OUT.h5")
 FACTORS_ONLY = Argument(
     "--factors-only",
     "Leave the training ratings out of the model file; it then cannot be updated",
     action="store_true",
 )
-DRY_RUN = Argument("--dry-run", "Print the plan and train nothing", action="store_true")
-RANKS = Argument("--ranks", "With --dry-run: the ranks to plan for", type=int, metavar="N")
 METRIC = Argument(
     "--metric", "rmse, mae, ndcg, precision or recall. Default: rmse; ndcg for bpr", metavar="NAME"
 )
@@ -126,5 +129,14 @@ PROGRAM = Program(
             (DATA, NEW_DATA),
             READING,
         ),
+        Command(
+            "report",
+            "Write a model, and its scores on some data, as one HTML page",
+            "ratings.h5 test.csv --output report.html",
+            "mf_mpi.commands.report:run",
+            (SAVED_MODEL, OPTIONAL_DATA, OUTPUT_FILE),
+            READING,
+        ),
+        DOCTOR,
     ),
 )

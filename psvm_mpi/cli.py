@@ -2,11 +2,14 @@
 
 from lowrank_io.parser import (
     DATA,
+    DOCTOR,
     DRY_RUN,
     GRID,
     NEW_DATA,
     NEW_MODEL,
+    OPTIONAL_DATA,
     OUTPUT,
+    OUTPUT_FILE,
     RANKS,
     SAVED_MODEL,
     VALIDATION,
@@ -26,7 +29,6 @@ METRIC = Argument(
     metavar="NAME",
 )
 FORMAT = Argument("--format", "The format to write", choices=["libsvm"], default="libsvm")
-EXPORTED = Argument("--output", "The file to write", "output", required=True, metavar="FILE")
 
 PROGRAM = Program(
     "psvm-mpi",
@@ -36,7 +38,7 @@ PROGRAM = Program(
             "train",
             "Train a model",
             "titanic.csv --y Survived --model titanic.h5",
-            "psvm_mpi.commands:train",
+            "psvm_mpi.commands.fitting:train",
             (DATA, NEW_MODEL, LABEL, VALIDATION, DRY_RUN, RANKS),
             (Options, ReadOptions, CheckpointOptions),
         ),
@@ -44,7 +46,7 @@ PROGRAM = Program(
             "predict",
             "Write a prediction for each row",
             "titanic.h5 passengers.csv --id-column PassengerId --output predictions.csv",
-            "psvm_mpi.commands:predict",
+            "psvm_mpi.commands.using:predict",
             (SAVED_MODEL, DATA, OUTPUT, ID),
             (ReadOptions,),
         ),
@@ -52,7 +54,7 @@ PROGRAM = Program(
             "evaluate",
             "Measure a model on labelled rows",
             "titanic.h5 test.csv",
-            "psvm_mpi.commands:evaluate",
+            "psvm_mpi.commands.using:evaluate",
             (SAVED_MODEL, DATA),
             (ReadOptions,),
         ),
@@ -60,7 +62,7 @@ PROGRAM = Program(
             "cv",
             "Cross-validate one set of options",
             "titanic.csv --y Survived -C 10",
-            "psvm_mpi.commands:cv",
+            "psvm_mpi.commands.fitting:cv",
             (DATA, LABEL),
             (FoldOptions, Options, ReadOptions),
         ),
@@ -68,7 +70,7 @@ PROGRAM = Program(
             "tune",
             "Cross-validate a grid of options, and train the best",
             "titanic.csv --y Survived --model titanic.h5 --grid hyper_param=1,10,100",
-            "psvm_mpi.commands:tune",
+            "psvm_mpi.commands.fitting:tune",
             (DATA, NEW_MODEL, LABEL, GRID, METRIC, VALIDATION),
             (FoldOptions, Options, ReadOptions, CheckpointOptions),
         ),
@@ -76,15 +78,15 @@ PROGRAM = Program(
             "show",
             "Describe a model and how it was trained",
             "titanic.h5",
-            "psvm_mpi.commands:show",
+            "psvm_mpi.commands.using:show",
             (SAVED_MODEL,),
         ),
         Command(
             "export",
             "Write a model for LIBSVM's svm-predict",
             "a9a.h5 --format libsvm --output a9a.model",
-            "psvm_mpi.commands:export",
-            (SAVED_MODEL, FORMAT, EXPORTED),
+            "psvm_mpi.commands.using:export",
+            (SAVED_MODEL, FORMAT, OUTPUT_FILE),
         ),
         Command(
             "generate",
@@ -102,5 +104,14 @@ PROGRAM = Program(
             (DATA, NEW_DATA, LABEL),
             (ReadOptions,),
         ),
+        Command(
+            "report",
+            "Write a model, and its scores on some data, as one HTML page",
+            "titanic.h5 test.csv --output report.html",
+            "psvm_mpi.commands.report:run",
+            (SAVED_MODEL, OPTIONAL_DATA, OUTPUT_FILE),
+            (ReadOptions,),
+        ),
+        DOCTOR,
     ),
 )

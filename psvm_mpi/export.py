@@ -1,5 +1,6 @@
 """Writing a model in LIBSVM's text format, with an svm-scale range file where it needs one."""
 
+import itertools
 import shlex
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -10,7 +11,7 @@ from lowrank_io.arrays import Array
 from lowrank_io.columns import as_number
 from lowrank_io.comm import Comm
 from lowrank_io.errors import InputError
-from lowrank_io.files import replacing, writing
+from lowrank_io.files import write_text
 from lowrank_io.names import listed
 from psvm_mpi.model import Model
 
@@ -36,11 +37,11 @@ def write_libsvm(comm: Comm, model: Model, path: str) -> dict[str, Any]:
     if scaled:
         ranges = f"{path}.range"
         lines = map(_words, zip(indices, shift, shift + divisor, strict=True))
-        _write(comm, ranges, ["x", "0 1", *lines])
+        write_text(comm, ranges, lambda: ["x", "0 1", *lines])
         command = f"svm-scale -r {shlex.quote(ranges)} DATA > scaled && " + command.replace(
             "DATA", "scaled", 1
         )
-    _write(comm, path, header, _points(model, indices))
+    write_text(comm, path, lambda: itertools.chain(header, _points(model, indices)))
     return {"model": path, "range": ranges, "command": command}
 
 
@@ -86,12 +87,3 @@ def _sign(model: Model) -> int:
 
 def _words(numbers: Iterable[Any]) -> str:
     return " ".join(map(str, numbers))
-
-
-def _write(comm: Comm, path: str, *parts: Iterable[str]) -> None:
-    def write() -> None:
-        with writing(path), open(temporary, "w") as file:
-            file.writelines(f"{line}\n" for lines in parts for line in lines)
-
-    with replacing(comm, path) as temporary:
-        comm.on_root(write)

@@ -7,7 +7,7 @@ With P the pivots and LLᵀ their residual block, the new columns are
 
     (K[:, P] − H H[P]ᵀ) L⁻ᵀ
 
-Communication a round: one allreduce, one gather of the volunteers, one broadcast of L.
+Communication a round: an allreduce, gathers of the volunteers, and a broadcast of L.
 """
 
 from collections.abc import Callable

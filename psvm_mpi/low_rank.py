@@ -22,7 +22,7 @@ from psvm_mpi.problem import Problem
 # of the objective. Its margins only have to say which rows matter.
 SKETCH_ROWS, SKETCH_ROWS_A_PIVOT, SKETCH_GAP = 2048, 8, 0.1
 SKETCH_STREAM = 1
-NOT_SOLVED = dict.fromkeys(
+NOT_SOLVED: dict[str, Any] = {"gaps": []} | dict.fromkeys(
     (
         "rows",
         "iterations",

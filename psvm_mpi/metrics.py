@@ -7,6 +7,7 @@ import numpy as np
 from lowrank_io.arrays import Array
 from lowrank_io.comm import Comm
 
+LOWER_IS_BETTER = ("rmse", "mae", "logloss")
 CURVE_POINTS = 256
 SPLITTERS_A_RANK = 64
 

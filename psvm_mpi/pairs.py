@@ -20,7 +20,7 @@ from psvm_mpi.bookmark import Bookmark
 from psvm_mpi.kernels import Kernel
 from psvm_mpi.options import Options
 from psvm_mpi.problem import for_task
-from psvm_mpi.rows import Parcel, Rows, merge
+from psvm_mpi.rows import Rows, stack
 from psvm_mpi.solution import Solution, pack, unpack
 from psvm_mpi.solver import solve_path
 
@@ -80,7 +80,8 @@ class OneAgainstOne:
         self, job: Job, rows: Rows, table: Array, hands: list[list[Pair]]
     ) -> list[Solution]:
         wanted = [np.flatnonzero(np.isin(table[LABEL], hand)) for hand in hands]
-        rows, table = merge(job.comm.deal([Parcel(rows.take(w), table[:, w]) for w in wanted]))
+        rows = stack(job.comm.deal([rows.take(members) for members in wanted]))
+        table = np.hstack(job.comm.deal([table[:, members] for members in wanted]))
         alone = dataclasses.replace(job.subtask(Comm()), threads=Threads())
         mark = Bookmark(alone.checkpoint)
         with job.comm.agree_on_errors():

@@ -4,7 +4,7 @@ A round: the ranks agree on a working set of violators, rank 0 solves it by SMO,
 updates the residual r = target − Kβ of its own rows. When most rows look settled, the rounds go on
 with the others alone, recursively; the settled rows then get the net change in one pass.
 
-Communication a round: two allreduces, two gathers and a broadcast, none growing with the rows.
+Communication a round: two allreduces, four or five gathers and a broadcast, of fixed size.
 """
 
 from collections.abc import Callable

@@ -82,32 +82,22 @@ def _starts(lengths: Array) -> Array:
 
 
 def stack(parts: Sequence[Rows]) -> Rows:
-    if len(parts) == 1:
-        return parts[0]
     values, columns, _, offsets = map(np.concatenate, zip(*(p.arrays for p in parts), strict=True))
-    if parts[0].dense:
-        return Rows(values, columns, NO_STARTS, offsets, parts[0].width)
-    starts = _starts(np.concatenate([part.starts[1:] - part.starts[:-1] for part in parts]))
+    lengths = np.concatenate([np.diff(part.starts) for part in parts])
+    starts = NO_STARTS if parts[0].dense else _starts(lengths)
     return Rows(values, columns, starts, offsets, parts[0].width)
 
 
-@dataclass
-class Parcel:
-    """Some rows, with a table that has a column for each of them."""
-
-    rows: Rows
-    table: Array
-
-    @property
-    def nbytes(self) -> int:
-        return self.rows.nbytes + self.table.nbytes
-
-
-def merge(parcels: Sequence[Parcel]) -> tuple[Rows, Array]:
-    tables = [parcel.table for parcel in parcels]
-    return stack([parcel.rows for parcel in parcels]), np.concatenate(tables, axis=-1)
-
-
 def share(comm: Comm, rows: Rows, table: Array) -> tuple[Rows, Array]:
-    """Give every rank all ranks' rows and their table, in rank order. Collective."""
-    return merge(comm.gather(Parcel(rows, table)))
+    """Give every rank all ranks' rows and their table's columns, in rank order. Collective."""
+    if comm.size == 1:
+        return rows, table
+    counts, entries = comm.stack(np.array([len(rows), len(rows.values)])).T
+    lengths = rows.offsets if rows.dense else np.diff(rows.starts)
+    lines = comm.concatenate(np.vstack([rows.offsets, lengths, table], dtype=float).T, counts).T
+    values, offsets = comm.concatenate(rows.values, entries), lines[0].astype(rows.dtype)
+    columns, starts = NO_COLUMNS, NO_STARTS
+    if not rows.dense:
+        columns, starts = comm.concatenate(rows.columns, entries), _starts(lines[1].astype(int))
+    table = np.ascontiguousarray(lines[2] if table.ndim == 1 else lines[2:])
+    return Rows(values, columns, starts, offsets, rows.width), table

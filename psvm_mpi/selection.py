@@ -15,11 +15,11 @@ from lowrank_io.store import Tree
 from psvm_mpi.bookmark import Bookmark
 from psvm_mpi.examples import Examples
 from psvm_mpi.folds import assign_folds
+from psvm_mpi.metrics import LOWER_IS_BETTER
 from psvm_mpi.model import Model
 from psvm_mpi.options import Options
 from psvm_mpi.training import TrainingSet, begin, fit_features, train
 
-LOWER_IS_BETTER = ("rmse", "mae", "logloss")
 DEFAULT_COSTS = (0.1, 1.0, 10.0, 100.0)
 DEFAULT_GAMMA_FACTORS = (0.25, 1.0, 4.0)  # times the automatic gamma
 Figures = dict[str, Any]

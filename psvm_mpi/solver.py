@@ -137,7 +137,8 @@ class _Solver:
 
             def on_progress() -> None:
                 gap = min(max(refinement.gap, TOLERANCE), 1e3)
-                gaps.extend([gap] * (refinement.rounds - len(gaps)))
+                if len(gaps) <= refinement.rounds and math.isfinite(refinement.gap):
+                    gaps.append(gap)
                 done = math.log(max([*gaps[:1], gap]) / gap) / math.log(2 / TOLERANCE)
                 advance(done, f"round {refinement.rounds}, gap {refinement.gap:.3g}")
                 mark.offer(lambda: by_row(self._ids, beta=beta) | {"figures": Json(figures)})

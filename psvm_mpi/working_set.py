@@ -23,12 +23,14 @@ def choose(comm: Comm, prices: Array, highest: Array, kept: Array, size: int) ->
     prices[:, kept] = -np.inf
     rows = prices.shape[1]
     # With many ranks, each offers a few times its share, so that the gather does not grow.
-    offer = min(rows, size // 2, 1 + 2 * size // comm.size)
+    places = min(size // 2, 1 + 2 * size // comm.size)
+    offer = min(rows, places)
     best = np.argpartition(prices, -offer)[:, -offer:] if rows else np.empty((2, 0), np.intp)
-    offers = comm.gather(np.hstack([prices[[[0], [1]], best], [[len(kept)]] * 2]))
-    wanted = (size - int(sum(values[0, -1] for values in offers))) // 2
-    offered = np.hstack([values[:, :-1] for values in offers])
-    first = sum(values.shape[1] - 1 for values in offers[: comm.rank])
+    mine = np.full((2, places + 1), -np.inf)
+    mine[:, :offer], mine[:, -1] = prices[[[0], [1]], best], len(kept)
+    offers = comm.stack(mine)
+    wanted, first = (size - int(offers[:, 0, -1].sum())) // 2, comm.rank * places
+    offered = offers[..., :-1].transpose(1, 0, 2).reshape(2, -1)
     chosen = np.zeros(rows, bool)
     for side in (0, 1):
         winners = np.argsort(-offered[side], kind="stable")[:wanted]

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import signal
 import subprocess
 import sys
@@ -11,10 +10,15 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-# LOWRANK_MPIEXEC names another launcher, with its flags.
-MPIEXEC = shlex.split(os.environ.get("LOWRANK_MPIEXEC", "")) or [
-    str(Path(sys.executable).with_name("mpiexec"))
-]
+# Debian's Open MPI in place of the wheel, as root, with more ranks than cores.
+OPEN_MPI = {
+    "MPI4PY_LIBMPI": "libmpi.so.40",
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+}
+MPIEXEC = str(Path(sys.executable).with_name("mpiexec"))
 # More ranks than cores would otherwise spin.
 ENVIRONMENT = {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}
 
@@ -26,9 +30,9 @@ def public_data(name):
     return Path(os.environ["LOWRANK_DATA"], name)
 
 
-def start(*words, ranks=0, env=None, cwd=None):
+def start(*words, ranks=0, env=None, cwd=None, mpiexec=MPIEXEC):
     """Start `python WORDS`; ranks=0 is a plain process with no launcher."""
-    launcher = [*MPIEXEC, "-n", str(ranks)] if ranks else []
+    launcher = [mpiexec, "-n", str(ranks)] if ranks else []
     return subprocess.Popen(
         [*launcher, sys.executable, *map(str, words)],
         stdin=subprocess.DEVNULL,
@@ -52,6 +56,13 @@ def finish(process, timeout=180):
 
 def python(*words, timeout=180, **where):
     return finish(start(*words, **where), timeout)
+
+
+def run_distributed_tests(ranks, **where):
+    words = ["-m", "pytest", "-q", "-m", "distributed"]
+    result = python(*words, ranks=ranks, cwd=ROOT, timeout=400, **where)
+    assert result.returncode == 0, result.stdout[-8000:] + result.stderr[-4000:]
+    assert result.stdout.count(" passed") == ranks
 
 
 class CommandLine:

@@ -17,7 +17,7 @@ import numpy as np
 from lowrank_io.arrays import Array, tiles
 from lowrank_io.comm import Comm
 from lowrank_io.errors import InputError, Stopped
-from lowrank_io.files import PathLike
+from lowrank_io.files import PathLike, check_output
 from lowrank_io.keyed_random import choose_seed, hashed
 from lowrank_io.store import Json, Tree, open_tree, plain, write_tree
 
@@ -57,6 +57,7 @@ class Checkpoint:
         """
         if self.path is None:
             return None
+        check_output(self._comm, self.path)
         ours = json.loads(json.dumps(identity(), default=plain))
 
         def checked(tree: Tree) -> T:

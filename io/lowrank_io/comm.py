@@ -32,8 +32,10 @@ class Traffic:
     messages: int = 0  # collectives joined, and point-to-point sends
     bytes: int = 0  # array bytes sent or received, whichever is more
     seconds: float = 0.0  # inside MPI, mostly waiting for slower ranks
+    processor: float = 0.0  # the part of `seconds` that this rank spent running
 
 
+@functools.cache
 def _mpi() -> Any:
     from mpi4py import MPI
 
@@ -60,8 +62,17 @@ class Comm:
 
     def span(self, local_rows: int) -> tuple[int, int]:
         """Return the global index of this rank's first row, and the number of rows on all ranks."""
-        counts = self.gather(int(local_rows))
-        return sum(counts[: self.rank]), sum(counts)
+        counts = self.stack(np.int64(local_rows))
+        return int(counts[: self.rank].sum()), int(counts.sum())
+
+    def stack(self, values: Any) -> Array:
+        """Give every rank all ranks' small arrays of one shape, along a new first axis."""
+        whole = np.empty((self.size, *np.shape(values)), values.dtype)
+        whole[self.rank] = values
+        if self.size > 1:
+            with self._counted(whole.nbytes):
+                self._comm.Allgather(_mpi().IN_PLACE, _raw(whole))
+        return whole
 
     def sum(self, value: Any) -> Any:
         """Add up a number or an array, elementwise."""
@@ -101,11 +112,11 @@ class Comm:
         self.traffic.bytes += sum(getattr(value, "nbytes", 0) for value in values)
         return values
 
-    def concatenate(self, rows: Array) -> Array:
-        """Give every rank all ranks' rows of a numeric array, in rank order."""
+    def concatenate(self, rows: Array, counts: Array | None = None) -> Array:
+        """Give every rank all ranks' rows of a numeric array, in rank order; `counts` if known."""
         if self.size == 1:
             return rows
-        counts = np.array(self.gather(len(rows)))
+        counts = self.stack(np.int64(len(rows))) if counts is None else counts
         whole = np.empty((counts.sum(), *rows.shape[1:]), rows.dtype)
         whole[counts[: self.rank].sum() :][: len(rows)] = rows
         self.complete(whole, counts)
@@ -229,8 +240,9 @@ class Comm:
 
     @contextmanager
     def _counted(self, size: int, messages: int = 1) -> Iterator[None]:
-        start = time.perf_counter()
+        start, processor = time.perf_counter(), time.thread_time()
         yield
+        self.traffic.processor += time.thread_time() - processor
         self.traffic.messages += messages
         self.traffic.bytes += size
         self.traffic.seconds += time.perf_counter() - start

@@ -8,11 +8,12 @@ from argparse import Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
-from lowrank_io.errors import InputError, Stopped
+from lowrank_io.errors import OUT_OF_MEMORY, InputError, Stopped
 from lowrank_io.launcher import launched
 from lowrank_io.options import collect
 from lowrank_io.parser import Command, Program, parse
 from lowrank_io.run_options import RunOptions
+from lowrank_io.signals import EXIT_STOPPED, SECONDS_TO_LEAVE, Watchdog
 from lowrank_io.summary import Summary
 
 if TYPE_CHECKING:
@@ -22,18 +23,20 @@ if TYPE_CHECKING:
 Handler: TypeAlias = Callable[["Job", Namespace], Summary | None]
 
 EXIT_BAD_INPUT = 2
-EXIT_STOPPED = 75  # EX_TEMPFAIL: run it again
-# A launcher ends all ranks when one fails, so the others give rank 0 this long to say why.
-SECONDS_TO_SPEAK = 0.5
 
 
 def run(program: Program) -> int:
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # see lowrank_io.threads
     try:
-        _execute(*parse(program, sys.argv[1:]))
+        command, arguments = parse(program, sys.argv[1:])
+        watchdog = Watchdog(program.name, bool(getattr(arguments, "checkpoint", None)))
+        _execute(command, arguments, watchdog)
     except InputError as error:
         return _leave(f"{program.name}: error: {error}", EXIT_BAD_INPUT)
     except Stopped as stop:
         return _leave(f"{program.name}: {stop}", EXIT_STOPPED)
+    except MemoryError:
+        return _leave(f"{program.name}: {OUT_OF_MEMORY}", 1)
     except BrokenPipeError:  # `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
@@ -41,18 +44,23 @@ def run(program: Program) -> int:
 
 
 def _leave(message: str, code: int) -> int:
-    if launched()[1] == 0:
+    """A launcher ends all ranks when one fails, so none may leave before rank 0 has said why."""
+    from lowrank_io.comm import world
+
+    try:
+        rank, wait = world().rank, world().barrier
+    except InputError:  # the ranks cannot reach each other
+        rank, wait = launched()[1], lambda: time.sleep(SECONDS_TO_LEAVE)
+    if rank == 0:
         print(message, file=sys.stderr, flush=True)
-    else:
-        time.sleep(SECONDS_TO_SPEAK)
+    wait()
     return code
 
 
-def _execute(command: Command, arguments: Namespace) -> None:
+def _execute(command: Command, arguments: Namespace, watchdog: Watchdog) -> None:
     for options in command.options:
         collect(options, arguments)
     run_options = collect(RunOptions, arguments)
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # see lowrank_io.threads
 
     from lowrank_io.comm import world
     from lowrank_io.failure import abort_on_failure
@@ -62,6 +70,7 @@ def _execute(command: Command, arguments: Namespace) -> None:
     comm = world()
     verbosity = Verbosity(Verbosity.NORMAL + arguments.verbose - arguments.quiet)
     with abort_on_failure(comm), start_job(comm, run_options, verbosity) as job:
+        watchdog.checkpoint = job.checkpoint
         os.environ.setdefault("POLARS_MAX_THREADS", str(job.threads.count))
         _check_files(job, command, arguments)
         handler: Handler = pkgutil.resolve_name(command.run)

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+OUT_OF_MEMORY = "Out of memory. Use more nodes, or say with --memory how little a rank has."
+
 
 class InputError(ValueError):
     """Bad data or options. The message names the cause, the place and, if there is one, the fix."""

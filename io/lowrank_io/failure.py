@@ -1,12 +1,16 @@
 """Ending a job from one rank, so that the others do not wait for it for ever."""
 
 import sys
+import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lowrank_io.comm import Comm
-from lowrank_io.errors import InputError, Stopped
+from lowrank_io.errors import OUT_OF_MEMORY, InputError, Stopped
+
+# When all ranks fail alike, the lowest speaks first and its abort silences the others.
+SECONDS_A_TURN = 0.5
 
 
 @contextmanager
@@ -16,9 +20,11 @@ def abort_on_failure(comm: Comm) -> Iterator[None]:
         yield
     except (InputError, Stopped):
         raise
-    except BaseException:
+    except BaseException as error:
         if comm.size == 1:
             raise
-        sys.stderr.write(f"Rank {comm.rank} of {comm.size} failed:\n{traceback.format_exc()}")
+        time.sleep(SECONDS_A_TURN * comm.rank.bit_length())
+        detail = OUT_OF_MEMORY if isinstance(error, MemoryError) else traceback.format_exc().strip()
+        sys.stderr.write(f"Rank {comm.rank} of {comm.size} failed:\n{detail}\n")
         sys.stderr.flush()
         comm.abort(1)

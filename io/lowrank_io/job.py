@@ -22,6 +22,7 @@ class Cost:
 
     seconds: float = 0.0
     waiting: float = 0.0  # the part of `seconds` spent inside MPI
+    processor: float = 0.0  # seconds of processor time outside MPI, of all threads
     messages: int = 0
     bytes: int = 0
 
@@ -39,11 +40,13 @@ class Job:
     def stage(self, name: str, title: str = "") -> Iterator[Advance]:
         """Add the body's cost to stage `name`, and show its progress if it has a title. Local."""
         start, before = time.perf_counter(), dataclasses.replace(self.comm.traffic)
+        processor = time.process_time()
         with (self.progress if title else Progress()).track(title) as advance:
             yield advance
         cost, after = self.costs.setdefault(name, Cost()), self.comm.traffic
         cost.seconds += time.perf_counter() - start
         cost.waiting += after.seconds - before.seconds
+        cost.processor += time.process_time() - processor - (after.processor - before.processor)
         cost.messages += after.messages - before.messages
         cost.bytes += after.bytes - before.bytes
 

@@ -47,11 +47,21 @@ VALIDATION = Argument("--validation-frame", "Held-out data", "input", metavar="F
 OUTPUT = Argument(
     "--output", "A .csv, .parquet or .h5 file. Default: standard output", "output", metavar="FILE"
 )
+OUTPUT_FILE = Argument("--output", "The file to write", "output", required=True, metavar="FILE")
+OPTIONAL_DATA = Argument("data", "Rows to score, if any", "input", nargs="*", metavar="[DATA]")
 NEW_DATA = Argument("output", "The HDF5 file to write", "output", metavar="OUT.h5")
 DRY_RUN = Argument("--dry-run", "Print the plan and train nothing", action="store_true")
 RANKS = Argument("--ranks", "With --dry-run: the ranks to plan for", type=int, metavar="N")
 GRID = Argument(
     "--grid", "Values to try; may be repeated", action="append", default=[], metavar="NAME=A,B"
+)
+
+
+DOCTOR = Command(
+    "doctor",
+    "Check MPI, threads, BLAS and the network; start it as you would a job",
+    "--json",
+    "lowrank_io.doctor:run",
 )
 
 

@@ -30,9 +30,12 @@ def allowed_cores() -> set[int]:
 def threads_per_rank(comm: Comm) -> int:
     """Return OMP_NUM_THREADS, else this rank's cores over the ranks sharing them. Collective."""
     cores = allowed_cores()
-    sharers = sum(bool(cores & other) for other in comm.gather_on_node(cores))
+    neighbours = comm.gather_on_node(cores)
+    sharers = sum(bool(cores & other) for other in neighbours)
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, int(asked) if asked.isdecimal() else len(cores) // sharers)
+    # Where Slurm does not bind, the mask shows more than the job was given.
+    given = int(os.environ.get("SLURM_CPUS_ON_NODE", sys.maxsize)) // len(neighbours)
+    return max(1, int(asked) if asked.isdecimal() else min(len(cores) // sharers, given))
 
 
 def single_threaded_blas() -> AbstractContextManager[Any]:

@@ -13,7 +13,7 @@ Figures: TypeAlias = Mapping[str, Any]
 MEASURES = ("rmse", "mae", "precision", "recall", "ndcg")
 
 
-def model(figures: Figures, curve: bool = False) -> str:
+def model_lines(figures: Figures) -> list[tuple[str, str]]:
     rows = [("Algorithm", figures["algorithm"]), ("Data", _data(figures))]
     if figures.get("curve"):
         rows += [("Training", _training(figures)), ("Grid", _grid(figures))]
@@ -29,8 +29,12 @@ def model(figures: Figures, curve: bool = False) -> str:
         rows.append(("Ratings", "in the file" if figures["stores_ratings"] else "left out"))
     if "model" in figures:
         rows.append(("Saved", figures["model"]))
-    parts = [_noted(figures["notes"], table(rows))]
-    parts += [records(tuning["trials"])] if tuning else []
+    return rows
+
+
+def model(figures: Figures, curve: bool = False) -> str:
+    parts = [_noted(figures["notes"], table(model_lines(figures)))]
+    parts += [records(figures["tuning"]["trials"])] if figures.get("tuning") else []
     parts += [records(figures["curve"])] if curve and figures.get("curve") else []
     return "\n\n".join(parts)
 

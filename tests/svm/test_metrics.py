@@ -45,7 +45,7 @@ def test_ranking_metrics_with_and_without_ties(comm, rows, decimals):
 
 
 def test_regression_metrics(comm):
-    actual, noise = np.random.default_rng(0).normal(size=(2, 300)) + [[1e6], [0]]
+    actual, noise = np.random.default_rng(0).normal(size=(2, 300)) + np.array([[1e6], [0]])
     said, mine = actual + noise / 2, comm.block(300)
     assert metrics.regression_metrics(comm, actual[mine], said[mine]) == exactly({
         "rmse": reference.root_mean_squared_error(actual, said),

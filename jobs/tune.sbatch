@@ -1,0 +1,8 @@
+#!/bin/bash
+# Search a grid of SVM options, and train the best.
+#SBATCH --job-name=tune
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=4
+#SBATCH --time=01:00:00
+source jobs/settings.sh
+train_svm tune $SVM_GRID

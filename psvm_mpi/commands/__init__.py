@@ -1,0 +1,1 @@
+"""What each command does. All handlers are collective."""

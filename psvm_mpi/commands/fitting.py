@@ -1,0 +1,71 @@
+"""The commands that train: train, tune and cv."""
+
+import time
+from argparse import Namespace
+from collections.abc import Callable
+
+from lowrank_io.frame import Frame
+from lowrank_io.job import Job
+from lowrank_io.options import collect, parse_grid
+from lowrank_io.paths import Paths
+from lowrank_io.read_options import ReadOptions
+from lowrank_io.reading import read_frame
+from lowrank_io.summary import Summary
+from psvm_mpi import describe, selection, training
+from psvm_mpi.examples import Examples
+from psvm_mpi.forecast import forecast
+from psvm_mpi.model import Model
+from psvm_mpi.options import Options
+
+
+def train(job: Job, arguments: Namespace) -> Summary:
+    if arguments.dry_run:
+        options = collect(Options, arguments)
+        ranks = job.comm.size if arguments.ranks is None else arguments.ranks
+        plan = forecast(job, _examples(job, arguments, options), options, ranks)
+        return Summary(plan, describe.forecast(plan))
+
+    def fit(examples: Examples, options: Options, validation: Frame | None) -> Model:
+        return training.train(job, examples, *training.begin(job, examples, options), validation)
+
+    return _fit_and_save(job, arguments, fit)
+
+
+def tune(job: Job, arguments: Namespace) -> Summary:
+    grid = parse_grid(arguments.grid, Options)
+
+    def fit(examples: Examples, options: Options, validation: Frame | None) -> Model:
+        metric, folds = arguments.metric, arguments.folds
+        return selection.tune(job, examples, options, grid, metric, folds, validation)
+
+    return _fit_and_save(job, arguments, fit)
+
+
+def cv(job: Job, arguments: Namespace) -> Summary:
+    options = collect(Options, arguments)
+    examples = _examples(job, arguments, options)
+    figures = selection.cross_validate(job, examples, options, arguments.folds)
+    return Summary(figures, describe.folds(figures))
+
+
+def _read(job: Job, arguments: Namespace, paths: Paths) -> Frame:
+    names = [arguments.y] if arguments.y else []
+    return read_frame(job, paths, collect(ReadOptions, arguments), names)
+
+
+def _examples(job: Job, arguments: Namespace, options: Options) -> Examples:
+    return Examples.of(job, _read(job, arguments, arguments.data), arguments.y, options)
+
+
+def _fit_and_save(
+    job: Job, arguments: Namespace, fit: Callable[[Examples, Options, Frame | None], Model]
+) -> Summary:
+    start, options = time.perf_counter(), collect(Options, arguments)
+    examples = _examples(job, arguments, options)
+    validation = arguments.validation_frame and _read(job, arguments, arguments.validation_frame)
+    model = fit(examples, options, validation)
+    seconds = model.summary["seconds"]
+    seconds["total"] = job.comm.max(time.perf_counter() - start)
+    model.save(job.comm, arguments.model)
+    seconds["total"] = time.perf_counter() - start  # the file's figure cannot include its writing
+    return Summary(model.summary, describe.model(model.summary))

@@ -1,0 +1,51 @@
+"""The commands that read a saved model."""
+
+from argparse import Namespace
+
+from lowrank_io.frame import Frame
+from lowrank_io.job import Job
+from lowrank_io.options import collect
+from lowrank_io.output import check_format, write_table
+from lowrank_io.read_options import ReadOptions
+from lowrank_io.reading import read_frame
+from lowrank_io.summary import Summary
+from psvm_mpi import describe
+from psvm_mpi.export import write_libsvm
+from psvm_mpi.model import Model
+
+
+def predict(job: Job, arguments: Namespace) -> Summary | None:
+    as_written = check_format(arguments.output) == "csv"
+    model = Model.load(job.comm, arguments.saved_model)
+    frame = read_scored(job, model, arguments)
+    with job.stage("score", "scoring"):
+        columns = model.columns(job, frame, as_written, arguments.id_column)
+    write_table(job.comm, columns, arguments.output)
+    rows = job.comm.sum(len(columns["predict"]))
+    written = Summary({"rows": rows}, f"Wrote {rows:,} predictions to {arguments.output}.")
+    return written if arguments.output else None
+
+
+def evaluate(job: Job, arguments: Namespace) -> Summary:
+    model = Model.load(job.comm, arguments.saved_model)
+    frame = read_scored(job, model, arguments)
+    with job.stage("score", "scoring"):
+        figures = model.evaluate(job, frame)
+    figures.pop("curves", None)
+    return Summary(figures, describe.metrics(figures))
+
+
+def show(job: Job, arguments: Namespace) -> Summary:
+    summary = Model.load(job.comm, arguments.saved_model).summary
+    return Summary(summary, describe.model(summary))
+
+
+def export(job: Job, arguments: Namespace) -> Summary:
+    figures = write_libsvm(job.comm, Model.load(job.comm, arguments.saved_model), arguments.output)
+    return Summary(figures, f"Wrote {arguments.output}. Score DATA with:\n  {figures['command']}")
+
+
+def read_scored(job: Job, model: Model, arguments: Namespace) -> Frame:
+    layout = model.features.layout
+    names = layout.names if layout.named else ()
+    return read_frame(job, arguments.data, collect(ReadOptions, arguments), names)
