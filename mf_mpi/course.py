@@ -5,26 +5,27 @@ their loss stalls it finishes: the steps fall linearly to zero, which removes th
 held-out ratings are learned too. A given number of epochs is divided between the two in advance.
 """
 
+import dataclasses
 import math
 from dataclasses import dataclass, field
 
-import numpy as np
-
-# An epoch that lowers the best held-out loss by less than this share has stalled.
+# An epoch that lowers the held-out loss by less than this share has stalled.
 PROGRESS = 0.004
-# So many stalled epochs in a row end the search.
+# The loss of n held-out ratings changes by about this share over √n from epoch to epoch, by chance.
+JITTER = 0.5
+# So many stalled epochs in a row end the search; more if chance could hide progress.
 PATIENCE = 2
-PATIENCE_RANKING = 30
-# The longer progress has gone on, the slower it is, and the longer a stall must last.
+# Long progress is slow progress, so a stall must also last this share of the epochs so far.
 PATIENCE_SHARE = 0.25
+PATIENCE_RANKING = 30
 # Once the biases are learned, the loss may lie flat while the factors grow from their small start.
-# Until the held-out loss is under this share of the second epoch's, the search waits longer.
-FORMED = 0.96
+# Until the held-out loss is this share under the second epoch's, the search waits longer.
+FORMED = 0.04
 PATIENCE_UNFORMED = 12
-# The finish goes on fitting, so the search ends as soon as an epoch mostly memorises: the training
-# loss falls by this share, and the held-out loss by less than a fifth of that.
-MEMORISING = 0.03
-MEMORISING_RATIO = 5
+# The finish goes on fitting, so the search ends as soon as an epoch mostly memorises: it lowers the
+# training loss by so many times the share by which it lowers the held-out loss.
+MEMORISING = 5
+
 SEARCH_SHARE = 0.45  # of a given number of epochs
 FINISH_SHARE = 0.6  # of the epochs that the search took
 FEWEST_FINISHING_EPOCHS = 5
@@ -39,6 +40,8 @@ class Course:
 
     anneals: bool  # False for constant steps, which have no finish
     overfits: bool  # False for a ranking, which goes on improving while its loss creeps
+    stiffness: float = 1.0  # how many times shorter than usual the steps are
+    jitter: float = 0.0
     searching_epochs: int = MOST_SEARCHING_EPOCHS
     epochs: int | None = None  # None until the search ends
     epoch: int = 0  # the number done
@@ -46,17 +49,16 @@ class Course:
     noise: float = 1.0  # the latest held-out loss of the search
     stalled: int = 0
     mark: float = math.inf  # the held-out loss at the last progress
-    best_loss: float = math.inf
     best_epoch: int = 0
-    losses: list[tuple[float, float | None]] = field(default_factory=list)  # training, held out
+    training_losses: list[float] = field(default_factory=list)
+    held_losses: list[float] = field(default_factory=list)  # for as long as they are held out
 
-    @classmethod
-    def plan(cls, epochs: int, anneals: bool, overfits: bool, watched: bool) -> "Course":
-        """`epochs` is −1 to stop by itself; `watched` says whether any ratings are held out."""
-        if epochs < 0 and watched:
-            return cls(anneals, overfits)
+    def planned(self, epochs: int, held: int) -> "Course":
+        """`epochs` is −1 to stop by itself; `held` is the number of held-out ratings."""
+        if epochs < 0 and held:
+            return dataclasses.replace(self, jitter=JITTER / math.sqrt(held))
         epochs = epochs if epochs > 0 else BLIND_EPOCHS
-        return cls(anneals, overfits, int(epochs * SEARCH_SHARE), epochs)
+        return dataclasses.replace(self, searching_epochs=int(epochs * SEARCH_SHARE), epochs=epochs)
 
     @property
     def searching(self) -> bool:
@@ -80,33 +82,36 @@ class Course:
         return self.epoch / (self.epochs or searched + self._finishing_epochs(searched))
 
     def record(self, training_loss: float, held_loss: float | None) -> None:
-        self.losses.append((training_loss, held_loss))
+        self.training_losses.append(training_loss)
         if held_loss is not None:
-            if held_loss < self.best_loss:
-                self.best_loss, self.best_epoch = held_loss, self.epoch + 1
-            if self.searching:
-                self.noise = min(1.0, held_loss)
-                improved = held_loss < self.mark * (1 - PROGRESS)
-                self.mark, self.stalled = (
-                    (held_loss, 0) if improved else (self.mark, self.stalled + 1)
-                )
+            if held_loss < min(self.held_losses, default=math.inf):
+                self.best_epoch = self.epoch + 1
+            self.held_losses.append(held_loss)
+        if held_loss is not None and self.searching:
+            self.noise = min(1.0, held_loss)
+            self.stalled += 1
+            if held_loss < self.mark * (1 - PROGRESS):
+                self.mark, self.stalled = held_loss, 0
         self.epoch += 1
-        if self.epochs is None and self._search_is_over():
+        if self.epochs is None and (not self.searching or self._search_is_over()):
             self.searching_epochs = self.epoch
             self.epochs = self.epoch + self._finishing_epochs(self.epoch)
 
     def _search_is_over(self) -> bool:
-        if self.epoch < 3:
-            return False
-        history = np.array([self.losses[1], *self.losses[-2:]], float)
-        (_, early), before, (_, held) = history
-        formed, gains = held < FORMED * early, 1 - history[-1] / np.maximum(before, 1e-30)
-        memorising = gains[0] > max(MEMORISING, MEMORISING_RATIO * gains[1])
-        if self.anneals and self.overfits and formed and memorising:
+        if not self.overfits or self.epoch < 3:
+            return self.stalled >= PATIENCE_RANKING
+        if _gain(self.held_losses[1], self.held_losses[-1]) < FORMED + self.jitter:
+            return self.stalled >= max(
+                PATIENCE_UNFORMED * self.stiffness, PATIENCE_SHARE * self.epoch
+            )
+        learned = max(_gain(*self.held_losses[-2:]), self.jitter, PROGRESS)
+        if self.anneals and _gain(*self.training_losses[-2:]) > MEMORISING * learned:
             return True
-        patience = max(PATIENCE_SHARE * self.epoch, PATIENCE if formed else PATIENCE_UNFORMED)
-        patience = patience if self.overfits else PATIENCE_RANKING
-        return self.stalled >= patience or not self.searching
+        return self.stalled >= max(PATIENCE + self.jitter // PROGRESS, PATIENCE_SHARE * self.epoch)
 
     def _finishing_epochs(self, searched: int) -> int:
         return max(FEWEST_FINISHING_EPOCHS, int(searched * FINISH_SHARE)) if self.anneals else 0
+
+
+def _gain(before: float, after: float) -> float:
+    return 1 - after / before if before else 0.0

@@ -1,6 +1,7 @@
 """The loop over epochs that every update rule shares: stopping, divergence and checkpoints."""
 
-import dataclasses
+import copy
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -41,7 +42,7 @@ class Descent:
     def run(self, identity: Callable[[], dict[str, Any]] = dict) -> Factors:
         """Train to the end of the course; `identity` ties a checkpoint to the run."""
         job, rule = self.job, self.rule
-        planned = dataclasses.replace(self.course)
+        planned, usual = copy.deepcopy(self.course), self.course.damping
         if job.checkpoint.resume(identity, self._restore):
             job.progress.note(f"Resuming after epoch {self.course.epoch}")
         else:
@@ -56,7 +57,7 @@ class Descent:
                     self._begin(planned)
         for name, rows in self._best.items():
             rule.state[name][:] = rows
-        if self.course.damping < 1:
+        if self.course.damping < usual:
             rate = rule.options.lr_all
             job.progress.warn(
                 f"Training diverged with lr_all {rate:g}, and started again with "
@@ -70,10 +71,11 @@ class Descent:
 
     def curve(self) -> list[dict[str, Any]]:
         """Return the losses of each epoch. Local."""
-        readable = self.rule.readable
+        readable, course = self.rule.readable, self.course
+        losses = itertools.zip_longest(course.training_losses, course.held_losses)
         return [
             {"epoch": epoch, "training": readable(loss), "held_out": held and readable(held)}
-            for epoch, (loss, held) in enumerate(self.course.losses, 1)
+            for epoch, (loss, held) in enumerate(losses, 1)
         ]
 
     def _begin(self, planned: Course) -> None:
@@ -85,7 +87,7 @@ class Descent:
         if planned.damping < 1:
             for rows in self.rule.state.values():
                 rows[:] = 0
-        self.course, self._best = dataclasses.replace(planned, losses=[]), {}
+        self.course, self._best = copy.deepcopy(planned), {}
         self.start()
 
     def _epoch(self) -> bool:
@@ -103,9 +105,12 @@ class Descent:
         return not course.done or not self.job.comm.any(not rule.bounded())
 
     def _status(self) -> str:
-        (loss, held), rule = self.course.losses[-1], self.rule
-        status = f"epoch {self.course.epoch}, {rule.loss_name} {rule.readable(loss):.4g}"
-        return status if held is None else f"{status}, held out {rule.readable(held):.4g}"
+        course, rule = self.course, self.rule
+        loss = rule.readable(course.training_losses[-1])
+        status = f"epoch {course.epoch}, {rule.loss_name} {loss:.4g}"
+        if len(course.held_losses) < course.epoch:
+            return status
+        return f"{status}, held out {rule.readable(course.held_losses[-1]):.4g}"
 
     def _state(self) -> Tree:
         def shards(arrays: dict[str, Array]) -> Tree:

@@ -68,8 +68,10 @@ class Model:
 
     def spread(self, comm: Comm) -> "Model":
         """The reverse of `gathered`; a model that is spread already stays as it is. Local."""
-        if self.comm.size > 1:
+        if self.comm.size == comm.size:
             return self
+        if self.comm.size > 1:
+            raise InputError("The model and the frame are spread over different ranks.")
         bounds, own, rated = _shares(comm, self.user_counts)
         counts, history = self.user_counts[own], self.history
         if history:

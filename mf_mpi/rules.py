@@ -16,7 +16,7 @@ from mf_mpi.grid import END, HELD, START, Columns, Grid, Probe, build_grid, draw
 from mf_mpi.history import History
 from mf_mpi.loops import BIAS, LANES
 from mf_mpi.options import Options
-from mf_mpi.problem import Problem, sparsity
+from mf_mpi.problem import Problem, Scale, sparsity
 from mf_mpi.rows import Steps, factors_of, new_rows, randomize, set_steps
 from mf_mpi.steps import adaptive_steps, constant_steps
 from mf_mpi.streams import Stream
@@ -30,7 +30,6 @@ FEW_RATINGS = 25  # a row with so many starts at half the length
 class Rule(ABC):
     """Methods that run an epoch or return a loss are collective."""
 
-    overfits = True  # see Course
     symmetric = False  # whether users and items can change places
     loss_name = "rmse"
     offset, unit = 0.0, 1.0  # the loops learn (rating − offset) / unit
@@ -52,6 +51,12 @@ class Rule(ABC):
     @abstractmethod
     def steps(self, course: Course) -> tuple[Steps, Steps]:
         """Return the next epoch's steps, of the factors and of the biases."""
+
+    def course(self) -> Course:
+        return Course(anneals=self.options.adaptive, overfits=False)
+
+    def expect(self, ratings: Scale) -> None:  # noqa: B027
+        """Set the ceiling for ratings of this scale."""
 
     def grid(self, epoch: int) -> Grid:
         return self.problem.grid
@@ -158,8 +163,19 @@ class SquaredError(Rule):
         if self._level and options.adaptive:
             self._centre_row = new_rows(1, options.n_factors)[0]
             factors_of(self._centre_row, options.n_factors)[:] = self.centre
-        untrained = (scale.deviation / self.unit) ** 2 + self._level**2
-        self.ceiling = 4 * (untrained + max(1, options.n_factors * options.init_std_dev**4))
+        self.expect(scale)
+
+    def course(self) -> Course:
+        """A step moves a prediction by a row's squared length, so long rows need short steps."""
+        adaptive = self.options.adaptive
+        return Course(adaptive, overfits=True, stiffness=max(1.0, self._level * adaptive))
+
+    def expect(self, ratings: Scale) -> None:
+        untrained = (ratings.deviation**2 + (ratings.mean - self.offset) ** 2) / self.unit**2
+        start = self.options.n_factors * self.options.init_std_dev**4
+        self.ceiling = 4 * (
+            untrained + max(1, start, (self.problem.scale.deviation / self.unit) ** 2)
+        )
 
     def origin(self) -> float:
         """The rating that p·q = 0 stands for in a model with no biases."""
@@ -167,7 +183,7 @@ class SquaredError(Rule):
 
     def steps(self, course: Course) -> tuple[Steps, Steps]:
         if self.options.adaptive:
-            return adaptive_steps(self.options, course, self.sparsity, max(1.0, self._level))
+            return adaptive_steps(self.options, course, self.sparsity)
         return constant_steps(self.options, course)
 
     def loop(self, *common: *Common) -> None:
@@ -265,7 +281,6 @@ class PairwiseRanking(Rule):
     The other item comes from the column in hand, so the columns are dealt anew each epoch.
     """
 
-    overfits = False
     loss_name = "pair_error"
     SETTLED_RATINGS = 10  # see Steps
 

@@ -172,7 +172,7 @@ class _SearchCheckpoint(Checkpoint):
 
     def __init__(self, job: Job, identity: Callable[[], dict[str, Any]]) -> None:
         super().__init__(job.comm)
-        self._whole, self._identify = job.checkpoint, identity
+        self._whole = job.checkpoint
         stored = self._whole.resume(identity, lambda state: (state["scores"], "training" in state))
         self.scores: list[float] = stored[0] if stored else []
         self._interrupted = stored is not None and stored[1]
@@ -185,7 +185,7 @@ class _SearchCheckpoint(Checkpoint):
         if not self._interrupted:
             return None
         self._interrupted = False
-        return self._whole.resume(self._identify, lambda state: read(state["training"]))
+        return self._whole.read_state(lambda state: read(state["training"]))
 
     def offer(self, state: Callable[[], Tree]) -> None:
         self._whole.offer(lambda: {"scores": self.scores, "training": state()})

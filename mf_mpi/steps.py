@@ -29,19 +29,14 @@ def constant_steps(options: Options, course: Course) -> tuple[Steps, Steps]:
     return steps, steps if options.biased else Steps(0)
 
 
-def adaptive_steps(
-    options: Options, course: Course, sparsity: float, stiffness: float
-) -> tuple[Steps, Steps]:
-    """`sparsity` is the mean of 1/√n over the ratings, for their users plus for their items.
-
-    `stiffness` is the squared length of a typical row, if that is above 1.
-    """
-    rate = options.lr_all * course.pace / (1 + course.epoch / HALVING_EPOCHS)
+def adaptive_steps(options: Options, course: Course, sparsity: float) -> tuple[Steps, Steps]:
+    """`sparsity` is the mean of 1/√n over the ratings, of their users plus of their items."""
+    rate = options.lr_all * course.pace / (1 + course.epoch / (HALVING_EPOCHS * course.stiffness))
     growth = (course.epoch + PENALTY_EPOCHS) / (course.epoch + 2 * PENALTY_EPOCHS)
     noise, cubed = course.noise, course.noise**1.5
     flat = options.reg_all if options.reg_all >= 0 else growth * FLAT_PENALTY * cubed * sparsity
     root, once = growth * ROOT_PENALTY * cubed, growth * ONCE_PENALTY * noise
-    factor = Steps(rate / stiffness, SETTLED_RATINGS, flat, root, once)
+    factor = Steps(rate / course.stiffness, SETTLED_RATINGS, flat, root, once)
     bias = Steps(
         BIAS_RATE * rate * bool(options.biased),
         BIAS_SETTLED_RATINGS,

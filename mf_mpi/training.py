@@ -8,7 +8,6 @@ import numpy as np
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.ratings import Ratings
-from mf_mpi.course import Course
 from mf_mpi.dataset import Dataset, lined_up
 from mf_mpi.descent import Descent
 from mf_mpi.factors import Factors
@@ -105,11 +104,13 @@ class Trainer:
                 f"{job.comm.size} ranks are idle. Use fewer ranks, or raise --blocks."
             )
 
-        def identity() -> dict[str, Any]:
-            held = self._validation and self._validation.history.fingerprint()
-            return options.applicable() | {"data": [history.fingerprint(), held]}
+        held = job.comm.sum(len(probe.entries)) if probe else 0
 
-        course = Course.plan(options.n_epochs, options.adaptive, rule.overfits, probe is not None)
+        def identity() -> dict[str, Any]:
+            validation = self._validation and self._validation.history.fingerprint()
+            return options.applicable() | {"data": [history.fingerprint(), validation]}
+
+        course = rule.course().planned(options.n_epochs, held)
         descent = Descent(
             job, rule, course, lambda: rule.start(problem.user_counts, problem.item_counts),
             probe, validated=self._validation is not None,
@@ -118,6 +119,9 @@ class Trainer:
         if turned:
             factors = factors.with_users(job.comm.concatenate).transposed()
             factors = factors.with_users(lambda rows: rows[history.users].copy())
+            if rule.unit < 0:  # a negative mean's sign belongs to the users; see Rule.factors
+                factors.user_factors *= -1
+                factors.item_factors *= -1
         course = descent.course
         return factors, {
             "epochs": course.epoch,

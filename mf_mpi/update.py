@@ -14,15 +14,17 @@ from lowrank_io.checkpoint import Checkpoint
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.ratings import Ratings
-from mf_mpi.course import Course
 from mf_mpi.dataset import lined_up
 from mf_mpi.descent import Descent
 from mf_mpi.history import History, by_user
 from mf_mpi.model import Model
 from mf_mpi.owners import redeal
-from mf_mpi.problem import Problem
+from mf_mpi.problem import Problem, Scale
 from mf_mpi.rules import RULES
 from mf_mpi.training import learnable, require_ratings
+
+# The old ratings, their rows, and the copies that sorting them with the new ones makes.
+UPDATE_BYTES_A_RATING = 36
 
 
 def update(job: Job, model: Model, ratings: Ratings) -> Model:
@@ -32,6 +34,8 @@ def update(job: Job, model: Model, ratings: Ratings) -> Model:
             "The model was saved with --factors-only, and an update needs its ratings. Update the "
             "full model."
         )
+    need = UPDATE_BYTES_A_RATING * (len(model.history.items) + len(ratings))
+    job.require_memory(need, "The update", "Run on more nodes.")
     data = lined_up(job, ratings, model.users, model.items, model.bounds)
     require_ratings(data, model.options)
     news = _news(model.history, data.history)
@@ -110,6 +114,7 @@ def _fold_in(job: Job, model: Model, free_users: Array, free_items: Array) -> No
     part = by_user(job, codes, history.items, history.values, (homes[-1], history.item_count))
     problem = Problem(job, part, options.seed, False, model.scale)
     rule = RULES[options.algorithm](job, problem, options)
+    rule.expect(Scale.measure(part))
     problem.user_counts *= redeal(comm, free_users[active], part.bounds)
     problem.item_counts *= free_items
     before = factors.with_users(lambda rows: redeal(comm, rows[active], part.bounds))
@@ -122,7 +127,7 @@ def _fold_in(job: Job, model: Model, free_users: Array, free_items: Array) -> No
         rule.start(problem.user_counts * blank_users, problem.item_counts * blank_items)
 
     epochs = -1 if options.adaptive else options.n_epochs
-    course = Course.plan(epochs, options.adaptive, rule.overfits, watched=False)
+    course = rule.course().planned(epochs, held=0)
     course.noise, course.damping = factors.noise, factors.damping
     after = Descent(
         dataclasses.replace(job, checkpoint=Checkpoint(comm)), rule, course, start
