@@ -16,7 +16,7 @@ from lowrank_io.store import Json, Shard, Tree, read_rows
 from mf_mpi.course import Course
 from mf_mpi.factors import Factors
 from mf_mpi.grid import Probe
-from mf_mpi.rules import Rule
+from mf_mpi.rule import Rule
 
 # After divergence, training starts again with steps this much shorter, down to the least share.
 DAMPING = 0.25

@@ -119,7 +119,7 @@ class Trainer:
         if turned:
             factors = factors.with_users(job.comm.concatenate).transposed()
             factors = factors.with_users(lambda rows: rows[history.users].copy())
-            if rule.unit < 0:  # a negative mean's sign belongs to the users; see Rule.factors
+            if rule.unit < 0:  # see Rule.user_unit
                 factors.user_factors *= -1
                 factors.item_factors *= -1
         course = descent.course

@@ -20,7 +20,7 @@ from mf_mpi.update import update as fold_in
 
 
 def train(job: Job, arguments: Namespace) -> Summary:
-    started, options = time.perf_counter(), _options(job, arguments)
+    started, options = time.perf_counter(), seeded(job, collect(Options, arguments))
     if arguments.dry_run:
         return _dry_run(job, arguments, options)
     if arguments.ranks is not None:
@@ -48,7 +48,7 @@ def update(job: Job, arguments: Namespace) -> Summary:
 
 
 def cv(job: Job, arguments: Namespace) -> Summary:
-    options = _options(job, arguments)
+    options = seeded(job, collect(Options, arguments))
     folds = selection.make_folds(
         job, read(job, arguments), options, collect(SplitOptions, arguments)
     )
@@ -57,7 +57,7 @@ def cv(job: Job, arguments: Namespace) -> Summary:
 
 
 def tune(job: Job, arguments: Namespace) -> Summary:
-    started, options = time.perf_counter(), _options(job, arguments)
+    started, options = time.perf_counter(), seeded(job, collect(Options, arguments))
     search = selection.plan_search(options, parse_grid(arguments.grid, Options), arguments.metric)
     folds = selection.make_folds(
         job, read(job, arguments), options, collect(SplitOptions, arguments)
@@ -67,10 +67,6 @@ def tune(job: Job, arguments: Namespace) -> Summary:
     model.summary |= job.usage()
     figures = _save(job, model, arguments, started)
     return Summary(figures | figures["tuning"], texts.model(figures))
-
-
-def _options(job: Job, arguments: Namespace) -> Options:
-    return seeded(job, collect(Options, arguments))
 
 
 def _save(job: Job, model: Model, arguments: Namespace, started: float) -> dict[str, Any]:
