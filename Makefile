@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 DEMO = build/demo
 
-.PHONY: demo test test-cluster lint bench bench-full
+.PHONY: demo test test-cluster test-lowest lint bench bench-full
 
 $(VENV)/installed-%: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -25,9 +25,16 @@ demo: $(VENV)/installed-plots
 test: $(VENV)/installed-test
 	$(BIN)/python -m pytest -q
 
-# Needs root, and Debian's slurm-wlm, munge, iproute2 and openmpi-bin.
+# Needs root, and Debian's slurm-wlm, munge, iproute2, openmpi-bin and libpmix-dev.
 test-cluster: $(VENV)/installed-test
 	tests/cluster/two-node-slurm $(BIN)/python -m pytest -q tests/cluster
+
+test-lowest:
+	$(PYTHON) -m venv $(VENV)-lowest
+	$(VENV)-lowest/bin/pip install --quiet uv
+	$(VENV)-lowest/bin/uv pip install --quiet --python $(VENV)-lowest/bin/python \
+		--resolution lowest-direct --editable ".[mpich,plots,test]"
+	$(VENV)-lowest/bin/python -m pytest -q
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

@@ -81,9 +81,10 @@ def main() -> None:
                 resumed += run(*saving, ranks=int(rng.choice([1, 3, 4])))["resumed"]
                 agreement.append(np.mean(answers(program, model) == expected))
         print(
-            f"{program}: {resumed} of {KILLS} killed runs resumed; least agreement {min(agreement):.4%}."
-            f" Fit: {seconds[0]:.3f} s; {seconds[1]:.3f} s with a checkpoint every "
-            f"{RunOptions.checkpoint_interval:g} s; {seconds[2]:.3f} s with one at every chance."
+            f"{program}: {resumed} of {KILLS} killed runs resumed; least agreement "
+            f"{min(agreement):.4%}. Fit: {seconds[0]:.3f} s; {seconds[1]:.3f} s with a "
+            f"checkpoint every {RunOptions.checkpoint_interval:g} s; {seconds[2]:.3f} s with "
+            "one at every chance."
         )
 
 

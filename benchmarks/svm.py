@@ -85,6 +85,8 @@ def _commands(settings: Settings, public: bool) -> Iterator[Comparison]:
     )
     if settings.full:
         yield Comparison("SVM, a tenth of the rows", "generated, rank 256", few, [many])
-        for rows in (1_000_000, 2_000_000):
+        for rows, options in ((1_000_000, ["--refine", "off"]), (2_000_000, [])):
             exact = large("exact, on 100,000 of them", rows, 100_000)
-            yield Comparison(f"SVM, {rows:,} rows", "generated", large(OURS, rows, rows), [exact])
+            yield Comparison(
+                f"SVM, {rows:,} rows", "generated", large(OURS, rows, rows, *options), [exact]
+            )

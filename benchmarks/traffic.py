@@ -41,7 +41,7 @@ def counts(costs: list[dict[str, float]]) -> list[float]:
 
 
 def model(measured: Any, ranks: int) -> tuple[float, float]:
-    """Return seconds of work and of communication. Work is a + b/P; counts keep their last slope."""
+    """Return seconds of work, fitted as a + b/P, and of messages, which keep their last slope."""
     messages, size, work, serial = measured.T
     shared, fixed = np.polyfit(1 / np.array(MEASURED), work, 1)
     beyond = (ranks - MEASURED[-1]) / (MEASURED[-1] - MEASURED[-2])

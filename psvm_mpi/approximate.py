@@ -16,7 +16,7 @@ from psvm_mpi.solution import Solution
 HELD_OUT_SHARE, HELD_OUT_ROWS = 0.1, 50_000
 HELD_OUT_COST = 1e-9  # leaves a row out of the solution without copying H
 TRIAL_GAP = 1e-3  # of the objective: enough to tell two ranks apart
-LEAST_GAIN = 0.005  # of the held-out loss, for the rank to double again
+LEAST_GAIN = 0.01  # of the held-out loss, for the rank to double again
 JUDGED_ROWS = 2000  # on which the two forms are compared
 MOST_SUPPORT_VECTORS = 200_000  # more are too slow to score, and to hold on every rank
 HELD_OUT_STREAM, JUDGED_STREAM = 2, 3

@@ -21,6 +21,7 @@ from psvm_mpi.problem import Problem
 
 STEP_SHARE = 0.99  # of the way to the boundary
 SHORTEST_STEP, ROUNDING = 1e-10, 1e-24
+SAMPLE_ERROR = 0.3  # more than this means that the sampled rows miss a direction
 SIDES = np.array([1.0, -1.0])[:, None, None]  # how the two slacks move with x
 
 
@@ -120,8 +121,13 @@ class InteriorPoint:
             pull = products * inverse_slacks
             force = residual + pull[0] - pull[1]
             free_move = (force * yields).sum(axis=0) * damping
-            z = system.solve(self._lines.project(beta + free_move) - wanted)
+            right_side = self._lines.project(beta + free_move) - wanted
+            z = system.solve(right_side)
             decisions = self._lines.expand(z)
+            if self._lines.sampling:  # the sample's curvature along the step, against the true one
+                curvature = self._comm.sum(D @ decisions**2) + z[1:] @ z[1:]
+                if self._comm.any(abs(curvature - z @ right_side) > SAMPLE_ERROR * curvature):
+                    self._lines.sample_more()
             moved = decisions + self._ridge * (free_move - D * decisions)
             slacks = SIDES * ((force - moved) * yields)
             multipliers = pull - point.multipliers - stiffness * slacks

@@ -21,7 +21,7 @@ from psvm_mpi.problem import Problem
 # A sketch solves a sample of at least this many rows, or as many for each pivot, down to this share
 # of the objective. Its margins only have to say which rows matter.
 SKETCH_ROWS, SKETCH_ROWS_A_PIVOT, SKETCH_GAP = 2048, 8, 0.1
-SKETCH_STREAM = 1
+SKETCH_STREAM, GRAM_STREAM = 1, 6
 NOT_SOLVED: dict[str, Any] = {"gaps": []} | dict.fromkeys(
     (
         "rows",
@@ -56,6 +56,8 @@ class LowRank:
     def grow(self, rank: int, mark: Bookmark, saved: Tree) -> None:
         """Bring the factor to `rank`, by way of the pivots that an earlier run `saved`."""
         factor, options = self.factor, self.options
+        if factor.rank >= rank:
+            return
         with self.job.stage("icf", "factorization") as advance:
 
             def show() -> None:
@@ -110,7 +112,8 @@ class LowRank:
         if "iterate" in saved and len(saved["z"]) == factor.rank + 1:
             slacks, multipliers = np.moveaxis(saved["iterate"], 0, -1).copy()
             start = Iterate(slacks, multipliers, saved["z"], saved["iterations"])
-        lines = Lines(self.job, factor.lines, factor.diagonal)
+        draws = uniform(self.ids, self.options.seed, GRAM_STREAM)
+        lines = Lines(self.job, factor.lines, factor.diagonal, draws)
         method = InteriorPoint(self.job, lines, problem, factor.residual * ridge, start)
         return self._iterate(method, problem, gap, mark, keep_iterate=True)
 

@@ -5,6 +5,8 @@ With G = [1, H] and z = (bias, w), a Newton step of the interior point method so
     (diag(0, I) + GᵀDG) Δz = r
 
 G and D hold this rank's rows; the system is the same on every rank.
+When rows far outnumber columns, GᵀDG is estimated from rows sampled by their weight in it. The
+step is then inexact, and later steps remove its error.
 Communication: one p × p allreduce to factor, and one p-vector allreduce for each Gᵀv.
 """
 
@@ -23,15 +25,26 @@ NEGLIGIBLE = 1e-2
 # Rows that go through float32 add up to less than this, so their rounding is small beside it too.
 FLOAT32_TOTAL = 1e7
 THREAD_FROM_VALUES = 2**19
+SAMPLED_ROWS_A_COLUMN = 24  # fewer are quicker to multiply, but need more iterations
 
 
 class Lines:
     """Gᵀ: a line for the bias, then one for each column of H."""
 
-    def __init__(self, job: Job, lines: Array, squared_norms: Array) -> None:
-        """`squared_norms` bounds each row of H. Collective."""
-        self._job, self._lines, self._sizes = job, lines, squared_norms
+    def __init__(
+        self, job: Job, lines: Array, squared_norms: Array, draws: Array | None = None
+    ) -> None:
+        """`squared_norms` bounds each row of H; uniform `draws` allow sampling. Collective."""
+        self._job, self._lines, self._sizes, self._draws = job, lines, squared_norms, draws
         self._rows = job.comm.sum(lines.shape[1])
+        self._sample_size = SAMPLED_ROWS_A_COLUMN * len(lines)
+
+    @property
+    def sampling(self) -> bool:
+        return self._draws is not None and 3 * self._sample_size < self._rows
+
+    def sample_more(self) -> None:
+        self._sample_size *= 4
 
     def __len__(self) -> int:
         return len(self._lines)
@@ -48,6 +61,7 @@ class Lines:
 
     def weighted_gram(self, D: Array) -> Array:
         """Return GᵀDG, to the accuracy that a Newton step needs. Collective."""
+        D = self._sampled(D) if self.sampling else D
         share = D * self._sizes * self._rows
         heavy = share > FLOAT32_TOTAL
         counted = (share > NEGLIGIBLE) | (D * self._rows > NEGLIGIBLE)
@@ -72,6 +86,16 @@ class Lines:
 
         parts = self._job.threads.count if self._lines.size > THREAD_FROM_VALUES // 4 else 1
         return self._job.comm.sum(sum(self._job.threads.map(product, range(parts))))
+
+    def _sampled(self, D: Array) -> Array:
+        """Keep a row with a chance that grows with its weight, and divide its D by that chance."""
+        weights, certain = D * (self._sizes + 1), np.inf
+        for _ in range(8):  # find the weight from which a row is certain to be kept
+            light = weights < certain
+            total, count = self._job.comm.sum(np.array([weights @ light, (~light).sum()]))
+            certain = total / max(1, self._sample_size - count)
+        chance = np.minimum(1, weights / certain)
+        return np.where(self._draws < chance, D / chance, 0)
 
     def _split(self, work: Callable[[slice], Any]) -> list[Any]:
         return self._job.threads.split(work, self._lines.shape[1], THREAD_FROM_VALUES // len(self))

@@ -10,7 +10,9 @@ STARTING_RANK = 256  # stages 1 and 2 cost its square; beyond it they save less 
 LINEAR_RANK = 512  # a linear kernel up to this wide is factored whole
 SMALLEST_RANK = 16
 # refine=auto skips stage 3 when rows × support vectors × multiplications a kernel value pass this.
-REFINEMENT_LIMIT = 1e13
+# Below it, refining is about as quick as growing the rank.
+REFINEMENT_LIMIT = 5e13
+GROWTH_SHARE = 0.85  # of the free memory, for an automatic rank; the system needs the rest
 LARGEST_CACHE = 4096 * 2**20
 COPIES_OF_ROWS = 4  # as read, as features, as prepared, and the subsets of stage 3
 VECTOR_BYTES_A_ROW = 400  # the interior point method's, for each variable of a row
@@ -38,7 +40,8 @@ class Plan:
         """The rank that was asked for, or else the most that fits in memory."""
         if self.options.rank_ratio > 0:
             return max(1, math.floor(self.options.rank_ratio * self.rows + 1e-9))
-        spare, column = self.memory - BASE_BYTES - self.need(0), self.local_rows * self.value_bytes
+        spare = GROWTH_SHARE * (self.memory - BASE_BYTES - self.need(0))
+        column = self.local_rows * self.value_bytes
         root = math.sqrt(column**2 + 4 * SQUARE_BYTES * max(0.0, spare))
         return min(self.rows, max(SMALLEST_RANK, int((root - column) / (2 * SQUARE_BYTES))))
 

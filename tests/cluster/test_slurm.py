@@ -120,10 +120,13 @@ def test_a_requeued_job_resumes_to_the_same_bits(site):
         assert (whole["users/factors"][:] == resumed["users/factors"][:]).all()
 
 
-@pytest.mark.parametrize("settings", [{"SRUN_MPI": "none"}, OPEN_MPI | {"LAUNCHER": "mpiexec"}])
-def test_a_mismatched_launcher_is_refused(site, settings):
-    log = Batch(site, "train-svm", TWO_RANKS, SVM_MODEL="never.h5", **settings).finish("FAILED")
+def test_a_mismatched_launcher_is_refused(site):
+    log = Batch(site, "train-svm", TWO_RANKS, SVM_MODEL="never.h5", SRUN_MPI="none").finish(
+        "FAILED"
+    )
     assert log.count("The launcher started 2 processes") == 1
+    words = ["train", site / "train.h5", "--model", site / "never.h5"]
+    assert "The launcher started 2 processes" in psvm.refusal(*words, ranks=2, env=OPEN_MPI)
     assert not (site / "never.h5").exists()
 
 

@@ -104,6 +104,20 @@ def test_interior_point_meets_the_optimality_conditions(job, task, ridge, seed):
     assert_optimal(K, problem, beta, 1e-3)
 
 
+def test_a_sampled_gram_matrix_leads_to_the_same_solution(job):
+    X, kernel, problem = random_problem("classify", 6000, 0)
+    factor, mine = factored(job, kernel, X, 12, 0)[0], job.comm.block(6000)
+    solutions = []
+    for draws in (None, np.random.default_rng(0).random(6000)[mine]):
+        lines = Lines(job, factor.lines, factor.diagonal, draws)
+        assert lines.sampling == (draws is not None)
+        method = InteriorPoint(job, lines, problem.take(mine), 0 * factor.residual)
+        while method.gap > 1e-7:
+            assert method.step(10)
+        solutions.append(method.point.z)
+    np.testing.assert_allclose(*solutions, atol=1e-4)
+
+
 @pytest.fixture
 def small_working_sets(monkeypatch):
     """So that a few hundred rows need many rounds, and subsets within subsets."""
