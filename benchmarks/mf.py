@@ -125,16 +125,18 @@ def _beside_implicit(settings: Settings, public: bool) -> Iterator[Comparison]:
 
 def _beside_itself(settings: Settings, public: bool) -> Iterator[Comparison]:
     large, small = _generated(settings, 10), _generated(settings, 1)
-    ranks, alike = _on_ranks(ours.fit, data=large), {"data": large}
-    yield Comparison("Two ranks", large["name"], ranks, [Trial("1 rank", ours.fit, alike, 1, 1)])
+    ranks, alike = _on_ranks(ours.steady_fit, data=large), {"data": large}
     yield Comparison(
-        "Two threads", large["name"], Trial(f"{CORES} threads", ours.fit, alike), [ranks]
+        "Two ranks", large["name"], ranks, [Trial("1 rank", ours.steady_fit, alike, 1, 1)]
+    )
+    yield Comparison(
+        "Two threads", large["name"], Trial(f"{CORES} threads", ours.steady_fit, alike), [ranks]
     )
     yield Comparison(
         "A tenth of the ratings, 10 epochs",
         small["name"],
-        _on_ranks(ours.fit, data=small, n_epochs=10),
-        [Trial("10 million", ours.fit, alike | {"n_epochs": 10}, CORES)],
+        _on_ranks(ours.steady_fit, data=small, n_epochs=10),
+        [Trial("10 million", ours.steady_fit, alike | {"n_epochs": 10}, CORES)],
     )
     if public:
         data = _public(settings, "ml-1m")
@@ -152,6 +154,12 @@ def _beside_itself(settings: Settings, public: bool) -> Iterator[Comparison]:
             [Trial("without", ours.text_to_model, alike | {"ranks": CORES})],
         )
         huge = _generated(settings, 100)
+        yield Comparison(
+            "Two ranks",
+            huge["name"],
+            Trial(f"{CORES} ranks", ours.steady_fit, {"data": huge}, CORES, repeats=1),
+            [Trial("1 rank", ours.steady_fit, {"data": huge}, 1, 1, repeats=1)],
+        )
         two, *others = (
             Trial(f"{count} ranks", ours.large, {"data": huge, "ranks": count}, repeats=1)
             for count in (2, 1, 4)

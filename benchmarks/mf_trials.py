@@ -14,6 +14,7 @@ from lowrank_io.comm import world
 from lowrank_io.memory import BASE_BYTES, peak_bytes
 
 MOST_EPOCHS = 40
+STEADY_FITS = 3
 WARM_UP_ROWS = 200_000
 
 
@@ -21,6 +22,13 @@ def fit(data: dict[str, Any], name: str = "SVD", folds: int = 1, **options: Any)
     """Time `fit` on rows in memory: ids, partition and training. Neighbours also predict."""
     results = [_fit(*split, name, options) for split in Data(**data).splits(folds)]
     return means(results)
+
+
+def steady_fit(data: dict[str, Any], **options: Any) -> dict[str, Any]:
+    """The median of several fits in one process: a virtual machine's first page faults are slow."""
+    split = next(Data(**data).splits())
+    results = [_fit(*split, "SVD", options) for _ in range(STEADY_FITS)]
+    return sorted(results, key=lambda result: result["seconds"])[STEADY_FITS // 2]
 
 
 def epoch(data: dict[str, Any], factors: int) -> dict[str, Any]:

@@ -26,7 +26,7 @@ MOST_BLOCKS = 3072
 # reuse their items more often.
 RATINGS_A_CELL = 1024
 FEWEST_RATINGS_A_CELL = 128
-USERS_A_BLOCK = 1024
+USERS_A_BLOCK = 2048
 
 
 @dataclass

@@ -150,7 +150,8 @@ def tune(
             for trial in trials[len(scores) % len(trials) :]:
                 model = trainer.train(quiet, dataclasses.replace(options, **trial))
                 checkpoint.record(evaluate_fold(quiet, model, test, ranking)[metric])
-                advance(len(scores) / total, f"fold {fold + 1}, {trial}: {metric} {scores[-1]:.4g}")
+                tried = "".join(f", {name} {value}" for name, value in trial.items())
+                advance(len(scores) / total, f"fold {fold + 1}{tried}: {metric} {scores[-1]:.4g}")
             del training, test, trainer, model
     means = np.reshape(scores, (-1, len(trials))).mean(axis=0)
     best = int(means.argmin() if metric in LOWER_IS_BETTER else means.argmax())

@@ -63,7 +63,8 @@ def read_ratings(
     """Read files of ratings; with `pairs_only`, just the ids of every row. Collective."""
     columns = columns or RatingColumns()
     frame = read_frame(job, paths, read_options, header_hints(columns))
-    return _from_table(job.comm, _as_table(frame), columns, pairs_only)
+    with job.stage("read"):
+        return _from_table(job.comm, _as_table(frame), columns, pairs_only)
 
 
 def as_ratings(

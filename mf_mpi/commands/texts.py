@@ -41,14 +41,10 @@ def model(figures: Figures, curve: bool = False) -> str:
 
 def update(figures: Figures) -> str:
     change = figures["update"]
+    ratings = _many(change["changed_ratings"], "new or changed rating")
     rows = [
-        (
-            "Folded in",
-            "{changed_ratings:,} new or changed ratings of {changed_users:,} users".format_map(
-                change
-            ),
-        ),
-        ("New", "{new_users:,} users and {new_items:,} items".format_map(change)),
+        ("Folded in", f"{ratings} of {_many(change['changed_users'], 'user')}"),
+        ("New", f"{_many(change['new_users'], 'user')} and {_many(change['new_items'], 'item')}"),
         ("Now", _data(figures)),
         ("Cost", _cost(figures)),
         ("Saved", figures["model"]),
@@ -87,6 +83,10 @@ def plan(figures: Figures) -> str:
     )
 
 
+def _many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
 def _noted(notes: Sequence[str], text: str) -> str:
     return "\n".join([*map(cell, notes), text])
 
@@ -100,7 +100,7 @@ def _measures(figures: Figures) -> list[str]:
 
 
 def _data(figures: Figures) -> str:
-    return "{ratings:,} ratings, {users:,} users, {items:,} items".format_map(figures)
+    return ", ".join(_many(figures[f"{noun}s"], noun) for noun in ("rating", "user", "item"))
 
 
 def _grid(figures: Figures) -> str:
@@ -109,7 +109,7 @@ def _grid(figures: Figures) -> str:
 
 def _training(figures: Figures) -> str:
     kept = figures["curve"][figures["kept_epoch"] - 1]
-    text = f"{figures['epochs']:,} epochs"
+    text = _many(figures["epochs"], "epoch")
     if figures["kept_epoch"] < figures["epochs"]:
         text += f", kept epoch {figures['kept_epoch']:,}"
     text += f"; {figures['loss']} {kept['training']:.4g}"
@@ -122,7 +122,7 @@ def _training(figures: Figures) -> str:
 def _cost(figures: Figures) -> str:
     seconds = figures["seconds"]
     times = ", ".join(f"{n} {seconds[n]:.2f} s" for n in ("read", "fit", "total") if n in seconds)
-    workers = "{ranks} ranks × {threads} threads".format_map(figures)
+    workers = f"{_many(figures['ranks'], 'rank')} × {_many(figures['threads'], 'thread')}"
     return f"{times}; {workers}; peak {format_size(figures['peak_memory_mb'] * 2**20)} a rank"
 
 
