@@ -16,7 +16,7 @@ from benchmarks.harness import CORES, timed, timed_command
 from benchmarks.mf_data import Data, Rows, means, ndcg, public_path, rmse
 
 FACTORS = 64
-LIBMF_PENALTIES = (0.02, 0.035, 0.05, 0.075)
+LIBMF_PENALTIES = (0.01, 0.02, 0.035, 0.05, 0.075)
 LIBMF_EPOCHS = 30
 WITHIN = 1.003  # of LIBMF's best RMSE
 

@@ -25,8 +25,8 @@ MOST_BLOCKS = 3072
 # More blocks allow more ranks, and keep a block of users in cache; fewer give longer cells, which
 # reuse their items more often.
 RATINGS_A_CELL = 1024
-FEWEST_RATINGS_A_CELL = 128
-USERS_A_BLOCK = 2048
+FEWEST_RATINGS_A_CELL = 256
+USERS_A_BLOCK = 1024
 
 
 @dataclass

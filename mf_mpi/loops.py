@@ -145,12 +145,13 @@ def squared_error(
     for cell in range(len(starts)):
         loss = 0.0
         for n in range(np.uint64(starts[cell]), np.uint64(stops[cell])):
-            user, soon = entries[n, 0], entries[min(n + np.uint64(AHEAD), last), 0]
+            user, soon = entries[n, 0], min(n + np.uint64(AHEAD), last)
             p, q = users[user], items[entries[n, 1]]
-            prefetch(users[soon], 0)
+            for k in range(len(shape)):
+                prefetch(users[entries[soon, 0]], k)
+                prefetch(items[entries[soon, 1]], k)
             products = zeros()
             for k in range(1, len(shape)):
-                prefetch(users[soon], k)
                 p_k = load(p, k) if lift is None else load(p, k) + load(lift[user], k)
                 products = products + p_k * load(q, k)
             p_bias, q_bias = p[BIAS], q[BIAS]

@@ -1,5 +1,7 @@
 """Runs one command: parse, start the ranks, check the files, print the result, and exit."""
 
+import atexit
+import gc
 import os
 import pkgutil
 import sys
@@ -27,6 +29,9 @@ EXIT_BAD_INPUT = 2
 
 def run(program: Program) -> int:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # see lowrank_io.threads
+    # Collecting garbage while numba loads, and again at exit, takes a quarter of a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         command, arguments = parse(program, sys.argv[1:])
         watchdog = Watchdog(program.name, bool(getattr(arguments, "checkpoint", None)))
