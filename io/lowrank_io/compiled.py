@@ -33,8 +33,10 @@ def compiled(**options: Any) -> Callable[[F], F]:
         compile_unlocked = dispatcher.compile
 
         def compile_in_turn(signature: Any) -> Any:
-            with global_compiler_lock, _lock(dispatcher.stats.cache_path):
-                return compile_unlocked(signature)
+            with global_compiler_lock:
+                dispatcher.targetctx.refresh()  # numba's slow start, which needs no turn
+                with _lock(dispatcher.stats.cache_path):
+                    return compile_unlocked(signature)
 
         dispatcher.compile = compile_in_turn
         return dispatcher
