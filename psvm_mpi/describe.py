@@ -48,7 +48,7 @@ def model_lines(summary: Figures) -> list[tuple[str, str]]:
     )
     if refinement := summary.get("refinement"):
         outcome = "exact" if summary["exact"] else "not converged"
-        outcome += f": gap {refinement['gap']:.2g} after {refinement['rounds']:,} rounds"
+        outcome += f": gap {refinement['gap']:.2g} in round {refinement['rounds']:,}"
     else:
         outcome = f"approximate, on {summary['points']:,} {summary['form']}: "
         outcome += RANK_LIMITS[summary["rank_limit"]]

@@ -131,32 +131,36 @@ class Factor:
             step = taken, np.hstack([-inverse @ table[3:, taken].T, inverse])
         taken, mixing = comm.broadcast(step)  # one rank decides, so that all agree to the bit
         pivots = table[0, taken].astype(np.int64)
+        explained, trace = np.zeros(len(taken)), self.trace
         if len(taken):
-            self._extend(self._matrix.tile(points.take(taken)), mixing, rank)
+            explained += self._extend(self._matrix.tile(points.take(taken)), mixing, rank)
         self.pivots = np.append(self.pivots, pivots)
         # If none was fit to be a pivot, their residuals were rounding error.
         self.residual[self.find(pivots)[1] if len(taken) else local] = 0
-        self._measure()
-        self.history.append((self.rank, self.trace))
+        traces = np.maximum(trace - self._measure(explained).cumsum(), self.trace)
+        self.history += enumerate(traces.tolist(), rank + 1)
 
-    def _extend(self, kernel_tile: Callable[[slice], Array], mixing: Array, rank: int) -> None:
+    def _extend(self, kernel_tile: Callable[[slice], Array], mixing: Array, rank: int) -> Any:
+        """Write the new columns; return how much of the local trace each explains. Local."""
         lines = self._lines[1 : 1 + rank + len(mixing)]
         mixing = mixing.astype(lines.dtype)
 
-        def extend(tile: slice) -> None:
+        def extend(tile: slice) -> Array:
             lines[rank:, tile] = kernel_tile(tile)
             lines[rank:, tile] = columns = mixing @ lines[:, tile]
-            _subtract_squares(columns, self.residual[tile])
+            return _subtract_squares(columns, self.residual[tile])
 
         size = TILE_ROWS * (16 if len(mixing) == 1 else 1)
-        self._job.threads.map(extend, tiles(len(self._ids), size))
+        return sum(self._job.threads.map(extend, tiles(len(self._ids), size)))
 
     def _usable(self) -> Array:
         return self.residual * (self.residual > self._noise)
 
-    def _measure(self) -> None:
-        sums = self._job.comm.sum(np.array([self.residual.sum(), self._usable().sum()]))
-        self.trace, self._usable_trace = map(float, sums)
+    def _measure(self, explained: Any = ()) -> Array:
+        """Add up the traces over the ranks, and `explained` with them."""
+        sums = self._job.comm.sum(np.append([self.residual.sum(), self._usable().sum()], explained))
+        self.trace, self._usable_trace = sums[:2].tolist()
+        return sums[2:]
 
 
 @compiled(fastmath=REORDER)
@@ -184,10 +188,16 @@ def _factor_block(block: Array, floors: Array, most: int) -> tuple[Array, Array]
     return taken[:count], inverse[:count, :count]
 
 
-@compiled()
-def _subtract_squares(columns: Array, residual: Array) -> None:
+@compiled(fastmath=REORDER)
+def _subtract_squares(columns: Array, residual: Array) -> Array:
+    totals = np.empty(len(columns))
     for k in range(len(columns)):
+        total = 0.0
         for row in range(len(residual)):
-            residual[row] -= np.float64(columns[k, row]) ** 2
+            square = np.float64(columns[k, row]) ** 2
+            residual[row] -= square
+            total += square
+        totals[k] = total
     for row in range(len(residual)):
         residual[row] = max(residual[row], 0.0)
+    return totals

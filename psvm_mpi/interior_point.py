@@ -75,9 +75,14 @@ class InteriorPoint:
         residual = self._lines.expand(z) + self._ridge * beta - self._target - lambdas + xis
         return float(np.sqrt(self._comm.sum(np.vdot(residual, residual))))
 
-    def step(self, mu_factor: float) -> bool:
-        """Take one step, unless rounding has left none to take."""
+    def step(self, mu_factor: float, enough: float = 0.0) -> bool:
+        """Take one step, unless rounding has left none to take.
+
+        Once the gap is small `enough`, the residuals are what is left: they need truer steps.
+        """
         point = self.point
+        if self.gap < enough:
+            self._lines.sample_more()
         direction_to = self._linearise()
 
         affine = direction_to(0.0)
@@ -146,5 +151,5 @@ class InteriorPoint:
         local = [np.vdot(point.slacks, point.multipliers), beta.sum(), linear]
         self.gap, total, linear = self._comm.sum(np.array(local)).tolist()
         self.gaps.append(self.gap)
-        self.primal_residual = abs(total - self._total)
+        self.primal_residual = float(abs(total - self._total))
         self.objective = float(point.z[1:] @ point.z[1:]) / 2 - linear

@@ -57,10 +57,10 @@ class Kernel:
             return np.full_like(norms, self.coef0 / 2 if self.name == "polynomial" else 0)
         return -norms / 2 if self.kind == GAUSSIAN else -norms
 
-    def in_float64(self, rows: Rows) -> Rows:
-        values = rows.values.astype(float)
-        norms = _norms(values, rows.starts, len(rows), self.kind == LAPLACIAN)
-        return Rows(values, rows.columns, rows.starts, self.offsets(norms), rows.width)
+    def in_precision(self, rows: Rows, dtype: Any) -> Rows:
+        values = rows.values.astype(dtype)
+        offsets = self.offsets(_norms(values, rows.starts, len(rows), self.kind == LAPLACIAN))
+        return Rows(values, rows.columns, rows.starts, offsets.astype(dtype), rows.width)
 
     def diagonal(self, rows: Rows) -> Array:
         """Return k(x, x) for each row."""
@@ -116,20 +116,21 @@ def prepare(comm: Comm, kernel: Kernel, X: Matrix, weight: float) -> tuple[Space
         space = Space(kernel, width, dense, centre, np.float32)
         with np.errstate(over="ignore"):
             prepared = space.prepare(X)
-            if _float32_suffices(comm, kernel, prepared, weight, rows):
+            if float32_suffices(comm, kernel, prepared, weight):
                 return space, prepared
     space = Space(kernel, width, dense, centre, np.float64)
     return space, space.prepare(X)
 
 
-def _float32_suffices(comm: Comm, kernel: Kernel, rows: Rows, weight: float, count: int) -> bool:
-    """Rounding grows with the terms that cancel: the offsets, or the kernel's own values."""
+def float32_suffices(comm: Comm, kernel: Kernel, rows: Rows, weight: float) -> bool:
+    """Rounding grows with the terms that cancel: offsets, or kernel values. Collective."""
     rounding = 2.0**-24
     if kernel.kind == POLYNOMIAL:
         sizes = kernel.power * np.abs(kernel.diagonal(rows))
     else:
         sizes = 1 - 2 * rows.offsets.astype(float)
-    typical, largest = comm.sum(sizes.sum()) / max(1, count), comm.max(sizes.max(initial=0))
+    total, count = comm.sum(np.array([sizes.sum(), len(sizes)]))
+    typical, largest = total / max(1, count), comm.max(sizes.max(initial=0))
     return rounding * typical * weight < FLOAT32_ERROR and rounding * largest < FLOAT32_KERNEL_ERROR
 
 

@@ -58,7 +58,7 @@ class LowRank:
         factor, options = self.factor, self.options
         if factor.rank >= rank:
             return
-        with self.job.stage("icf", "factorization") as advance:
+        with self.job.stage("icf", "Factorization") as advance:
 
             def show() -> None:
                 advance(
@@ -80,7 +80,7 @@ class LowRank:
         short = factor.rank < rank and factor.trace > options.fact_threshold
         if short and options.rank_ratio > 0 and rows.dtype == np.float32:
             # float32 ran out of digits before either of the user's limits was reached.
-            self.matrix = self.matrix.on(kernel.in_float64(rows))
+            self.matrix = self.matrix.on(kernel.in_precision(rows, np.float64))
             self.factor = Factor(self.job, self.matrix, self.ids, rank)
             self.grow(rank, mark, {})
 
@@ -143,11 +143,12 @@ class LowRank:
                 "pivots": self.factor.pivots, "z": point.z, "iterations": point.iterations,
             }  # fmt: skip
 
-        with self.job.stage("ipm", "interior point") as advance:
+        with self.job.stage("ipm", "Interior point") as advance:
             while not (converged := reached()):
-                if point.iterations >= options.max_iterations or not method.step(options.mu_factor):
-                    break
                 aim = max(unit * options.surrogate_gap_threshold, gap * abs(method.objective))
+                spent = point.iterations >= options.max_iterations
+                if spent or not method.step(options.mu_factor, aim):
+                    break
                 done = math.log(first_gap / method.gap) / max(1.0, math.log(first_gap / aim))
                 advance(done, f"iteration {point.iterations}, gap {method.gap:.3g}")
                 mark.offer(state)

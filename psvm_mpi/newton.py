@@ -20,12 +20,13 @@ from lowrank_io.arrays import Array, tiles
 from lowrank_io.compiled import REORDER, compiled
 from lowrank_io.job import Job
 
-# Rows left out of GᵀDG add up to less than this beside the identity.
+# Rows left out of GᵀDG add up to less than this beside the identity, and beside the bias's entry.
 NEGLIGIBLE = 1e-2
 # Rows that go through float32 add up to less than this, so their rounding is small beside it too.
 FLOAT32_TOTAL = 1e7
 THREAD_FROM_VALUES = 2**19
-SAMPLED_ROWS_A_COLUMN = 24  # fewer are quicker to multiply, but need more iterations
+# Fewer sampled rows are quicker to multiply, but need more iterations.
+SAMPLED_ROWS, SAMPLED_ROWS_A_COLUMN = 8192, 24
 
 
 class Lines:
@@ -37,7 +38,7 @@ class Lines:
         """`squared_norms` bounds each row of H; uniform `draws` allow sampling. Collective."""
         self._job, self._lines, self._sizes, self._draws = job, lines, squared_norms, draws
         self._rows = job.comm.sum(lines.shape[1])
-        self._sample_size = SAMPLED_ROWS_A_COLUMN * len(lines)
+        self._sample_size = max(SAMPLED_ROWS, SAMPLED_ROWS_A_COLUMN * len(lines))
 
     @property
     def sampling(self) -> bool:
@@ -62,9 +63,9 @@ class Lines:
     def weighted_gram(self, D: Array) -> Array:
         """Return GᵀDG, to the accuracy that a Newton step needs. Collective."""
         D = self._sampled(D) if self.sampling else D
-        share = D * self._sizes * self._rows
+        share, total = D * self._sizes * self._rows, self._job.comm.sum(D.sum())
         heavy = share > FLOAT32_TOTAL
-        counted = (share > NEGLIGIBLE) | (D * self._rows > NEGLIGIBLE)
+        counted = (share > NEGLIGIBLE) | (D * self._rows > NEGLIGIBLE * min(1.0, total))
         groups = (
             (np.flatnonzero(counted & ~heavy), self._lines.dtype),
             (np.flatnonzero(heavy), float),
@@ -107,7 +108,6 @@ class NewtonSystem:
         core = lines.weighted_gram(D)
         diagonal = np.einsum("ii->i", core)
         diagonal[1:] += 1
-        diagonal[0] += NEGLIGIBLE * 1e-6
         # A huge D can round the identity away; a damped step is then still a good one.
         for damping in (0, 1e-14, 1e-11, 1e-8, 1e-5):
             diagonal *= 1 + damping

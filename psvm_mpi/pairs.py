@@ -55,7 +55,7 @@ class OneAgainstOne:
         small = {pair: load for pair, load in loads.items() if load <= limit}
         paths: dict[Pair, list[Solution]] = {}
 
-        with job.stage("pairs", "pairs of classes") as advance:
+        with job.stage("pairs", "Pairs of classes") as advance:
 
             def deal(step: Bookmark) -> Tree:
                 saved = step.saved(table[ID])

@@ -63,7 +63,7 @@ class Problem:
     def balanced(self, comm: Comm, beta: Array, prices: Array) -> Array:
         """Make Σβ the total by moving the free rows, then those that gain most. Collective."""
         shortfall = self.total(comm) - comm.sum(beta.sum())
-        if not shortfall:
+        if abs(shortfall) <= 1e-13 * comm.sum(abs(beta).sum()):
             return beta
         bound = self.upper if shortfall > 0 else self.lower
         room, amount = abs(bound - beta), abs(shortfall)
@@ -77,7 +77,7 @@ class Problem:
         filled, tied = priority > high, (priority > low) & (priority <= high)
         used, left = comm.sum(np.array([room @ filled, room @ tied]))
         share = np.where(filled, 1.0, tied * (amount - used) / (left or 1.0))
-        return np.where(share > 1 - 1e-12, bound, beta + share * (bound - beta))
+        return np.where(share > 1 - 1e-9, bound, beta + share * (share > 1e-9) * (bound - beta))
 
 
 def for_task(options: Options, y: Array, weights: Array) -> Problem:

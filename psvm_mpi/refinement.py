@@ -9,7 +9,7 @@ Communication a round: two allreduces, four or five gathers and a broadcast, of 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -34,6 +34,7 @@ BATCH_POINTS = 4096  # gathered at once in a pass over the rows
 MOST_STEPS, MOST_STEPS_A_ROW = 10**8, 1000
 
 BETA, RESIDUAL, LOWER, UPPER = range(4)
+Report: TypeAlias = Callable[["Refinement"], None]  # called often, and only where β is feasible
 
 
 @dataclass
@@ -60,24 +61,27 @@ class Refinement:
         self._all = self._subset(matrix, table, np.arange(len(matrix)), comm.sum(len(matrix)))
         self._level = 0.0  # the latest guess at the bias
         self.gap, self.rounds, self.steps = np.inf, 0, 0
-        self.on_progress: Callable[[], None] = lambda: None  # called where β is feasible
+        self._report: Report = lambda _: None
 
-    def start_from(self, beta: Array) -> None:
+    def start_from(self, beta: Array, report: Report) -> None:
         """Move from zero to a feasible β."""
+        self._report = report
         self.beta[:] = self._all.table[BETA] = beta
         self._add_product(self._all.matrix, -beta, self._all.matrix, self._all.table[RESIDUAL])
 
-    def change_cost(self, problem: Problem, ratio: float) -> None:
-        """Go on to a problem whose bounds are `ratio` times the last one's."""
+    def change_cost(self, problem: Problem) -> None:
+        """Go on to a problem whose bounds are a multiple of the last one's."""
         table, old = self._all.table, self._problem
+        ratio = self._comm.sum(problem.cost.sum()) / self._comm.sum(old.cost.sum())
         beta = np.where(self.beta <= old.lower, problem.lower, ratio * self.beta)
         self.beta[:] = table[BETA] = np.where(self.beta >= old.upper, problem.upper, beta)
         table[RESIDUAL] = old.target - ratio * (old.target - table[RESIDUAL])
         table[LOWER], table[UPPER], self._problem = problem.lower, problem.upper, problem
         self.gap, self.rounds, self.steps = np.inf, 0, 0
 
-    def run(self, likely: Array | None = None) -> None:
+    def run(self, report: Report, likely: Array | None = None) -> None:
         """Solve, beginning with the rows that are `likely` to be support vectors."""
+        self._report = report
         if likely is not None and self._may_shrink(self._all):
             self._descend(self._all, likely, SUBSET_GAP * 2)
         self._solve(self._all, TOLERANCE)
@@ -122,7 +126,7 @@ class Refinement:
                 aim = max(0.5 * tolerance, INNER_GAP * self.gap)
                 kept = self._round(subset, members, aim, INNER_STEPS)
             fresh = False
-            self.on_progress()
+            self._report(self)
 
     def _round(self, subset: Subset, members: Array, tolerance: float, steps: int) -> Array:
         """Solve one working set. Returns members to keep in the next, which stops a zigzag."""
@@ -184,7 +188,7 @@ class Refinement:
         for batch in range(batches):
             mine = moved[batch::batches]
             target.add_product(*share(self._comm, source.rows.take(mine), weights[mine]), sums)
-            self.on_progress()
+            self._report(self)
 
     def _given_up(self) -> bool:
         spent = max(self.steps, self.rounds * WORKING_SET)

@@ -129,7 +129,7 @@ def _score(
         return {"figures": [{k: v for k, v in f.items() if k != "curves"} for f in figures]}
 
     scores: list[list[Figures]] = []
-    with job.progress.track("folds") as advance:
+    with job.progress.track("Folds") as advance:
         for number, options in enumerate(variants):
             by_fold = []
             for fold in range(folds):

@@ -13,6 +13,7 @@ from lowrank_io.compiled import compiled
 INDEX_MASK = 2**12 - 1
 LARGEST_SET = INDEX_MASK + 1
 LEAST_CURVATURE = 1e-12
+CRUMB = 1e-11  # a β this near its bound, relatively, would count as free and so set the bias
 
 
 @compiled(inline="always")
@@ -83,8 +84,9 @@ def optimise(
         floor = 0.0 if beta[j] > 0 else lower[j]
         curvature = max(own + diagonal[j] - real(2) * Ki[j], real(LEAST_CURVATURE))
         length = min(np.float64(gain) / curvature, ceiling - beta[i], beta[j] - floor)
-        beta[i] = ceiling if length >= ceiling - beta[i] else beta[i] + length
-        beta[j] = floor if length >= beta[j] - floor else beta[j] - length
+        reach = length + CRUMB * (abs(beta[i]) + abs(beta[j]) + length)
+        beta[i] = ceiling if reach >= ceiling - beta[i] else beta[i] + length
+        beta[j] = floor if reach >= beta[j] - floor else beta[j] - length
         for k in (i, j):
             up[k], low[k] = _surcharges(beta[k], lower[k], upper[k], epsilon)
         move, shift = real(length), top - gain / real(2)

@@ -197,7 +197,7 @@ class TrainingSet:
         own_pairs = pairs_of_class(len(self.examples.classes or ()))
         fold_of = assign_folds(comm, codes, CALIBRATION_FOLDS, self.options.seed)
         decisions = np.zeros((len(costs), len(codes), own_pairs.shape[1]))
-        with job.stage("calibration", "calibration") as advance:
+        with job.stage("calibration", "Calibration") as advance:
             for fold in range(CALIBRATION_FOLDS):
                 seen, held = np.flatnonzero(fold_of != fold), fold_of == fold
                 step, part = mark.part(f"fold-{fold}"), table[:, seen]

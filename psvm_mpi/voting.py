@@ -27,8 +27,8 @@ def _tally(by_pair: Array, classes: int) -> tuple[Array, Array]:
     for first in range(classes):
         for second in range(first + 1, classes):
             for row, value in enumerate(by_pair[pair]):
-                votes[first, row] += value <= 0
-                votes[second, row] += value > 0
+                votes[first, row] += value < 0
+                votes[second, row] += value >= 0
                 confidence[first, row] -= value
                 confidence[second, row] += value
             pair += 1

@@ -119,7 +119,7 @@ from psvm_mpi.__main__ import main
 def fail(*_):
     raise {error}
 if world().rank in {ranks}:
-    solver.Refinement = fail
+    solver.Refiner = fail
 sys.exit(main())
 """
 

@@ -113,7 +113,7 @@ class Page:
             seconds, waiting = np.transpose(costs)
             axes.barh(names, seconds - waiting, 0.6, label="computing")
             axes.barh(names, waiting, 0.6, left=seconds - waiting, label="waiting for other ranks")
-            axes.invert_yaxis()
+            axes.set_ylim(max(3, len(names)) - 0.5, -0.5)
 
         costs = {
             name: np.array([(cost["seconds"], cost["waiting"]) for cost in ranks])

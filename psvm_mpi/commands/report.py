@@ -102,7 +102,7 @@ def _solver(page: Page, summary: Figures) -> None:
     page.section("Solver, on the hardest pair of classes" if "problems" in summary else "Solver")
     ranks, traces = np.transpose(summary["icf"]["history"])
     with page.chart("Residual trace against rank", "rank", "residual trace") as axes:
-        axes.plot(ranks, traces, ".-")
+        axes.plot(ranks, traces)
         axes.set_ylim(bottom=0)
     with page.chart("Interior point convergence", "iteration", "duality gap", log=True) as axes:
         axes.plot(summary["ipm"]["gaps"], ".-")

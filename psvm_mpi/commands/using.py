@@ -18,7 +18,7 @@ def predict(job: Job, arguments: Namespace) -> Summary | None:
     as_written = check_format(arguments.output) == "csv"
     model = Model.load(job.comm, arguments.saved_model)
     frame = read_scored(job, model, arguments)
-    with job.stage("score", "scoring"):
+    with job.stage("score", "Scoring"):
         columns = model.columns(job, frame, as_written, arguments.id_column)
     write_table(job.comm, columns, arguments.output)
     rows = job.comm.sum(len(columns["predict"]))
@@ -29,7 +29,7 @@ def predict(job: Job, arguments: Namespace) -> Summary | None:
 def evaluate(job: Job, arguments: Namespace) -> Summary:
     model = Model.load(job.comm, arguments.saved_model)
     frame = read_scored(job, model, arguments)
-    with job.stage("score", "scoring"):
+    with job.stage("score", "Scoring"):
         figures = model.evaluate(job, frame)
     figures.pop("curves", None)
     return Summary(figures, describe.metrics(figures))

@@ -88,7 +88,7 @@ def test_tune_then_predict(site):
 
 def test_ranks_with_threads(site):
     log = Batch(site, "threads", "--cpus-per-task=2").finish()
-    assert "2 on 2 nodes" in log and "2 × 2 threads" in log
+    assert "2, with ranks a node: 1" in log and "2 × 2 threads" in log
 
 
 def test_scaling_sweep(site):

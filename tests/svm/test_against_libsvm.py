@@ -9,8 +9,10 @@ from sklearn.svm import SVC, SVR, OneClassSVM
 
 from psvm_mpi import PSVMClassifier, PSVMOneClass, PSVMRegressor, pairs, solver
 from psvm_mpi.kernels import Kernel
+from psvm_mpi.options import Options
+from psvm_mpi.problem import for_task
 from tests.launch import public_data
-from tests.svm.reference import dense_kernel, many_classes, signal, two_classes
+from tests.svm.reference import assert_optimal, dense_kernel, many_classes, signal, two_classes
 
 KERNELS = {"gaussian": "rbf", "polynomial": "poly", "linear": "linear"}
 SHARED = {"gamma": 0.2, "degree": 2, "coef0": 1.0}
@@ -127,3 +129,13 @@ def test_letters_26_classes():
     y, X = X.pop("Letter").to_numpy(), X.to_numpy() / 2.3
     ours = PSVMClassifier(gamma=0.25, hyper_param=10, seed=0).fit(X[:8000], y[:8000])
     assert_same_classifier(ours, SVC(gamma=0.25, C=10).fit(X[:8000], y[:8000]), X[18000:])
+
+
+@pytest.mark.distributed
+def test_a_large_cost_is_drafted_in_float32_and_finished_in_float64():
+    X, y = two_classes(4000, noise=0.1)
+    ours = PSVMClassifier(hyper_param=1000, gamma=0.2, seed=0).fit(X[:2300], y[:2300])
+    machine, beta = ours.model_.machine, np.zeros(2300)
+    beta[np.isin(X[:2300, 0], machine.points[:, 0])] = machine.coefficients[0]
+    problem = for_task(Options(), y[:2300] > 0, np.full(2300, 1000.0))
+    assert_optimal(dense_kernel(machine.kernel, X[:2300], X[:2300]), problem, beta, 1.0001e-3)

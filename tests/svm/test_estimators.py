@@ -204,4 +204,4 @@ def test_estimators_are_silent_unless_asked(capsys):
     PSVMClassifier().fit(X, y)
     assert capsys.readouterr() == ("", "")
     PSVMClassifier(verbose=1).fit(X, y)
-    assert "refinement: done" in capsys.readouterr().err
+    assert "Refinement: done" in capsys.readouterr().err

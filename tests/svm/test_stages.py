@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from psvm_mpi import refinement, working_set
+from psvm_mpi import newton, refinement, working_set
 from psvm_mpi.factorization import Factor
 from psvm_mpi.interior_point import InteriorPoint
 from psvm_mpi.kernels import Kernel
@@ -104,7 +104,8 @@ def test_interior_point_meets_the_optimality_conditions(job, task, ridge, seed):
     assert_optimal(K, problem, beta, 1e-3)
 
 
-def test_a_sampled_gram_matrix_leads_to_the_same_solution(job):
+def test_a_sampled_gram_matrix_leads_to_the_same_solution(job, monkeypatch):
+    monkeypatch.setattr(newton, "SAMPLED_ROWS", 500)
     X, kernel, problem = random_problem("classify", 6000, 0)
     factor, mine = factored(job, kernel, X, 12, 0)[0], job.comm.block(6000)
     solutions = []
@@ -134,12 +135,12 @@ def test_refinement_meets_libsvms_rule_on_all_rows(job, small_working_sets, task
     matrix, mine = local_matrix(job, kernel, X, weight=[1, np.inf][seed % 2])
     local, K = problem.take(mine), dense_kernel(kernel, X, X)
     solver = Refinement(job.comm, matrix, local, cache)
-    solver.start_from(local.balanced(job.comm, np.zeros(len(mine)), np.sin(mine)))
-    solver.run(likely=mine % 5 == 0)
+    solver.start_from(local.balanced(job.comm, np.zeros(len(mine)), np.sin(mine)), lambda _: None)
+    solver.run(lambda _: None, likely=mine % 5 == 0)
     for cost in (1, 3):
         if cost > 1:
-            solver.change_cost(local.scaled(cost), cost)
-            solver.run()
+            solver.change_cost(local.scaled(cost))
+            solver.run(lambda _: None)
         beta = job.comm.concatenate(solver.beta)
         assert solver.converged
         assert_optimal(K, problem.scaled(cost), beta, 1.1 * TOLERANCE)
