@@ -91,7 +91,15 @@ class History:
 
     def fingerprint(self) -> int:
         """Collective."""
-        return fingerprint(self.comm, self.user_counts(), self.items, self.values)
+        bits = self.items.view(np.uint32), self.values.view(f"u{self.values.itemsize}")
+        return fingerprint(self.comm, _digests(self.starts, *bits))
+
+    def merged(self, job: Job, later: "History") -> "History":
+        """Add ratings that line up with these; they replace any of the same pair. Collective."""
+        users = np.concatenate([self.user_of_each(), later.user_of_each()])
+        items = np.concatenate([self.items, later.items])
+        values = np.concatenate([self.values, later.values])
+        return by_user(job, users, items, values, (later.user_count, later.item_count), later.edges)
 
     def transposed(self, job: Job, blocks: int | Array = -1) -> "History":
         """Return the same ratings with users and items in each other's place. Collective."""
@@ -219,6 +227,19 @@ def _merge(
                 place += 1
                 latest[item] = place
     return repeats
+
+
+@compiled()
+def _digests(starts: Array, items: Array, bits: Array) -> Array:
+    """Hash each user's ratings, in their order."""
+    digests = np.zeros(len(starts) - 1, np.uint64)
+    for user in range(len(digests)):
+        digest, half = np.uint64(1), np.uint64(32)
+        for n in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
+            digest ^= digest >> half ^ (np.uint64(bits[n]) << half | np.uint64(items[n]))
+            digest *= np.uint64(0x9E3779B97F4A7C15)
+        digests[user] = digest
+    return digests
 
 
 @compiled()

@@ -182,8 +182,8 @@ def pairwise_ranking(
 ) -> None:  # fmt: skip
     """The payload is an item j that the user lacks, or the item i itself if none was found.
 
-    With x = b_i − b_j + p·(q_i − q_j), e = 1 / (1 + exp(x)) is the chance of ranking j above i,
-    and counts as the loss. The gradients of log(1 − e) are e (q_i − q_j), ±e p, and ±e for a bias.
+    With x = b_i − b_j + p·(q_i − q_j) and e = 1 / (1 + exp(x)), the gradients of log(1 − e) are
+    e (q_i − q_j), ±e p, and ±e for a bias. The loss is the number of pairs in the wrong order.
     """
     one, last = np.float32(1), np.uint64(len(entries) - 1)
     for cell in range(len(starts)):
@@ -199,10 +199,10 @@ def pairwise_ranking(
                 prefetch(items[entries[soon, 2]], k)
                 products = products + load(p, k) * (load(q, k) - load(other, k))
             margin = q[BIAS] - other[BIAS] + total(products)
-            error = one / (one + math.exp(margin))
-            loss += float(error)
+            loss += 0.0 if margin > 0 else 1.0
             if not learn:
                 continue
+            error = one / (one + math.exp(margin))
             p_keep, q_keep, other_keep = p[KEEP], q[KEEP], other[KEEP]
             p_gain, q_gain, other_gain = p[STEP] * error, q[STEP] * error, other[STEP] * error
             for k in range(1, len(shape)):

@@ -1,5 +1,6 @@
 """The update rules. Each names its compiled loop and its steps."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -168,9 +169,15 @@ class PairwiseRanking(Rule):
         return build_grid(self.job, history, columns, negatives, problem.held_share, problem.seed)
 
     def probe(self, validation: History) -> Probe:
-        everything = Columns.from_labels(np.zeros(validation.item_count), 1)
-        negatives = draw_negatives(self.job, validation, everything, self.problem.seed, 0)
-        return Probe.from_history(validation, negatives)
+        """The other item is one that the user lacks in training too. Collective."""
+        marked = dataclasses.replace(validation, values=np.zeros_like(validation.values))
+        both = self.problem.history.merged(self.job, marked)
+        everything = Columns.from_labels(np.zeros(both.item_count), 1)
+        negatives, held = (
+            draw_negatives(self.job, both, everything, self.problem.seed, 0),
+            both.values == 0,
+        )
+        return Probe.from_history(both.select(held), negatives[held])
 
     def readable(self, loss: float) -> float:
         return loss

@@ -39,7 +39,7 @@ def update(job: Job, model: Model, ratings: Ratings) -> Model:
     data = lined_up(job, ratings, model.users, model.items, model.bounds)
     require_ratings(data, model.options)
     news = _news(model.history, data.history)
-    merged = _merged(job, model.history, news)
+    merged = model.history.merged(job, news)
     own, items = len(merged.starts) - 1, merged.item_count
     clip = model.clip
     if model.options.rating_scale is None:
@@ -83,15 +83,6 @@ def _news(old: History, given: History) -> History:
     fresh = np.ones(len(given.items), bool)
     fresh[at_given] = old.values[at_old] != given.values[at_given]
     return given.select(fresh)
-
-
-def _merged(job: Job, old: History, news: History) -> History:
-    users = np.concatenate([old.user_of_each(), news.user_of_each()])
-    items, values = (
-        np.concatenate([old.items, news.items]),
-        np.concatenate([old.values, news.values]),
-    )
-    return by_user(job, users, items, values, (news.user_count, news.item_count), news.edges)
 
 
 def _fold_in(job: Job, model: Model, free_users: Array, free_items: Array) -> None:

@@ -16,6 +16,7 @@ from tests.mf.helpers import (
     Sample,
     arrays,
     assert_identical,
+    dense_scores,
     options_for,
     planted,
     rows,
@@ -105,6 +106,22 @@ def test_the_best_validated_epoch_is_kept(job):
     assert held_rmse(job, model) == pytest.approx(min(curve), rel=1e-5)
 
 
+def test_bpr_is_validated_against_items_that_the_user_lacks(job, solo_job):
+    """If the training pairs counted as such, the loss would rise as they are learned."""
+    training, test = (part[part.ratings > 3.3] for part in (TRAINING, TEST))
+    model = train(job, training, "bpr", validation=test, n_epochs=40)
+    assert_identical(model, train(solo_job, training, "bpr", validation=test, n_epochs=40))
+    scores = dense_scores(model)
+    lacked = np.ones(scores.shape, bool)
+    for users, items in (training.pairs.T, test.pairs.T):
+        lacked[model.users.codes(users.astype(str)), model.items.codes(items.astype(str))] = False
+    users, items = model.users.codes(users.astype(str)), model.items.codes(items.astype(str))
+    errors = scores[users, items][:, None] <= scores[users]
+    assert model.summary["curve"][-1]["held_out"] == pytest.approx(
+        errors[lacked[users]].mean(), abs=0.03
+    )
+
+
 @pytest.mark.parametrize("options", [{"step": "constant", "lr_all": 5.0}, {"lr_all": 500.0}])
 def test_divergence_starts_again_with_shorter_steps(job, options):
     model = train(job, TRAINING, n_epochs=10, **options)
@@ -141,7 +158,9 @@ def test_another_runs_checkpoint_is_refused(job, folder):
     with pytest.raises(Stopped):
         train(with_checkpoint(job, path, 2), TRAINING)
     with pytest.raises(InputError, match="the data differs"):
-        train(with_checkpoint(job, path), TRAINING[1:])
+        train(
+            with_checkpoint(job, path), Sample(TRAINING.pairs, np.append(9, TRAINING.ratings[1:]))
+        )
     with pytest.raises(InputError, match=r"lr_all was 0\.2"):
         train(with_checkpoint(job, path), TRAINING, lr_all=0.1)
 
