@@ -157,7 +157,7 @@ def command(system: str, file: str, gamma: float, scratch: str, ranks: int) -> F
     return {"seconds": timed_command(words, ranks)[0]}
 
 
-def large(rows: int, trained: int, options: list[str], scratch: str, ranks: int = 2) -> Figures:
+def large(rows: int, trained: int, options: list[str], scratch: str, ranks: int) -> Figures:
     """The command on the first `trained` of `rows` generated rows, scored on 100,000 later ones."""
     program, model = BIN / "psvm-mpi", Path(scratch, "model")
     data, test = Path(scratch, f"rows-{trained}.h5"), Path(scratch, f"after-{rows}.h5")

@@ -44,9 +44,14 @@ class Bookmark:
 
     def offer(self, state: Callable[[], Tree] = dict) -> None:
         """Let the checkpoint save this step's state; see `by_row` for state that is spread."""
-        self._checkpoint.offer(
-            lambda: {"finished": self._finished, "step": self._name, "state": state()}
-        )
+        self._checkpoint.offer(lambda: self._tree(state()))
+
+    def settle(self) -> None:
+        """Save the finished steps now: no more will follow."""
+        self._checkpoint.settle(lambda: self._tree({}))
+
+    def _tree(self, state: Tree) -> Tree:
+        return {"finished": self._finished, "step": self._name, "state": state}
 
     def saved(self, ids: Array) -> Tree:
         """Return the state that an earlier run offered in this step, for the rows `ids`."""

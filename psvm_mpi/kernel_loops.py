@@ -248,15 +248,11 @@ def scatter_products(
     values, rows, starts = by_column
     point_values, point_columns, point_starts, _ = points
     block[:] = 0
-    # A loop with no branches first, so that the cache misses overlap.
-    lists = np.empty((len(point_columns), 3), np.int64)
-    for entry, column in enumerate(point_columns):
-        lists[entry, 0], lists[entry, 1] = starts[column], starts[column + 1]
-        lists[entry, 2] = rows[min(starts[column], len(rows) - 1)] if len(rows) else 0
     for point in range(len(block)):
         for entry in range(point_starts[point], point_starts[point + 1]):
-            match, end, b = lists[entry, 0], lists[entry, 1], point_values[entry]
-            above = end if lists[entry, 2] < first else match
+            column, b = point_columns[entry], point_values[entry]
+            match, end = starts[column], starts[column + 1]
+            above = end
             while match < above:
                 middle = (match + above) // 2
                 match, above = (middle + 1, above) if rows[middle] < first else (match, middle)

@@ -57,6 +57,8 @@ def train(
         refined = "refinement" in model.summary
         remedy = "Use --standardize on, or lower -C" if refined else "Raise --max-iterations"
         job.progress.warn(f"The solver stopped before it reached its tolerance. {remedy}.")
+    if validation is not None or not options.disable_training_metrics:
+        mark.settle()
     with job.stage("score"):
         if not options.disable_training_metrics:
             scores = model.scores(job, data.X)

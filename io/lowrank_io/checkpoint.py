@@ -35,13 +35,14 @@ class Checkpoint:
         self._comm, self.path, self._interval = comm, path, interval
         self._saved_at = time.monotonic()
         self._identity: dict[str, Any] = {}
+        self._settled = False
         self.resumed = False
         self.stop_requested = False  # set by a signal handler, on any rank
 
     @property
     def holds_work(self) -> bool:
         """Whether stopping without a save would lose anything. Local."""
-        return self.path is not None and bool(self._identity)
+        return bool(self._identity) and not self._settled
 
     def choose_seed(self, seed: int) -> int:
         """Return `seed`; for -1 the stored one, or else a fresh one. Collective."""
@@ -97,9 +98,15 @@ class Checkpoint:
         if stop:
             raise Stopped(f"Stopped. The same command resumes from {self.path}.")
 
+    def settle(self, state: Callable[[], Tree]) -> None:
+        """Save the last state, so that a signal need not wait for what follows. Collective."""
+        self._saved_at = -math.inf
+        self.offer(state)
+        self._settled = True
+
     def remove(self) -> None:
-        """Delete the checkpoint, once the result is safe. Collective."""
-        if (path := self.path) is not None:
+        """Delete the checkpoint, if this run has used it, once the result is safe. Collective."""
+        if self._identity and (path := self.path) is not None:
             self._comm.on_root(lambda: Path(path).unlink(missing_ok=True))
         self._identity = {}
 

@@ -73,7 +73,9 @@ def test_generate_and_a_dry_run(tmp_path):
     with h5py.File(tmp_path / "0.h5") as one, h5py.File(tmp_path / "3.h5") as other:
         assert (one["X"][:] == other["X"][:]).all() and one["X"].shape == (9000, 4)
     train = ["train", tmp_path / "0.h5", "--model", tmp_path / "m.h5"]
-    planned = psvm.json(*train, "--dry-run", "--ranks", 8)
+    (checkpoint := tmp_path / "c.h5").write_text("an earlier run's work")
+    planned = psvm.json(*train, "--dry-run", "--ranks", 8, "--checkpoint", checkpoint)
+    assert checkpoint.exists()
     assert planned["exact"] and planned["fits"] and not (tmp_path / "m.h5").exists()
     assert planned["support_vectors"] == pytest.approx(psvm.json(*train)["svs_count"], rel=0.2)
 

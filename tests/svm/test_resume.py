@@ -20,7 +20,11 @@ GRID = {"hyper_param": [1.0, 10.0], "gamma": [0.1, 0.3]}
 RUNS = {
     "refined": (X, y, {}),
     "unrefined": (X[:900], y[:900], {"refine": "off"}),
-    "regression": (X[:300], signal(X[:300]), {"task": "regress"}),
+    "regression": (
+        X[:300],
+        signal(X[:300]),
+        {"task": "regress", "disable_training_metrics": False},
+    ),
     "calibrated classes": (*many_classes(150, 3), {"probability": True}),
     "search": (X[:200], y[:200], {"grid": GRID}),
 }
