@@ -161,7 +161,7 @@ def _beside_itself(settings: Settings, public: bool) -> Iterator[Comparison]:
             [Trial("1 rank", ours.steady_fit, {"data": huge}, 1, 1, repeats=1)],
         )
         two, *others = (
-            Trial(f"{count} ranks", ours.large, {"data": huge, "ranks": count}, repeats=1)
+            Trial(f"-n {count}", ours.large, {"data": huge, "ranks": count}, repeats=1)
             for count in (2, 1, 4)
         )
         yield Comparison("HDF5 to saved model", huge["name"], two, others)

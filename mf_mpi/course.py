@@ -17,7 +17,7 @@ JITTER = 0.5
 PATIENCE = 2
 # Long progress is slow progress, so a stall must also last this share of the epochs so far.
 PATIENCE_SHARE = 0.25
-PATIENCE_RANKING = 30
+PATIENCE_RANKING = 60  # with half as many, chance in the length of a run moves its NDCG by 3%
 # Once the biases are learned, the loss may lie flat while the factors grow from their small start.
 # Until the held-out loss is this share under the second epoch's, the search waits longer.
 FORMED = 0.04
