@@ -1,6 +1,7 @@
 """What each SVM trial runs, in a process of its own."""
 
 import json
+import os
 import pickle
 import sys
 from pathlib import Path
@@ -177,6 +178,7 @@ def large(rows: int, trained: int, options: list[str], scratch: str, ranks: int)
 
 def h2o_psvm(name: str, seed: int) -> Figures:
     """Run only where there is nothing but loopback: H2O looks for peers, and has telemetry."""
+    os.environ["DO_NOT_TRACK"] = "1"
     import h2o
     from h2o.estimators import H2OSupportVectorMachineEstimator
 

@@ -1,11 +1,10 @@
 """Summaries for people to read."""
 
-import shlex
 from typing import Any
 
 from lowrank_io.memory import format_size
 from lowrank_io.names import listed
-from lowrank_io.options import declared
+from lowrank_io.options import as_flags
 from lowrank_io.summary import cell, records, table
 from psvm_mpi.options import Options
 
@@ -77,23 +76,7 @@ def reproducing_options(summary: Figures) -> str:
     values = dict(summary["options"])
     if summary.get("rank_limit") == "memory" and "problems" not in summary:
         values["rank_ratio"] = summary["icf"]["rank"] / summary["rows"]
-    words = []
-    for entry in declared(Options):
-        if (value := values[entry.name]) == entry.default:
-            continue
-        if isinstance(value, dict):
-            value = ",".join(f"{name}={factor}" for name, factor in value.items())
-        if isinstance(value, bool):
-            words.append(entry.flag if value else entry.flag.replace("--", "--no-"))
-        elif isinstance(value, list | tuple):
-            words += [entry.flag, *map(str, value)] * bool(value)
-        else:
-            words += (
-                [f"{entry.flag}={value}"]
-                if str(value).startswith("-")
-                else [entry.flag, str(value)]
-            )
-    return shlex.join(words)
+    return as_flags(Options, values)
 
 
 def scores(figures: Figures) -> Figures:

@@ -67,4 +67,4 @@ class Examples:
             X.data, X.indices.astype(np.int32), np.diff(X.indptr).astype(np.int32)
         ]  # fmt: skip
         arrays += [self.y] if self.weights is None else [self.y, self.weights]
-        return vars(options) | {"cache_size": None, "data": fingerprint(job.comm, *arrays)}
+        return options.stored() | {"cache_size": None, "data": fingerprint(job.comm, *arrays)}

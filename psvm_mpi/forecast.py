@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.keyed_random import uniform
 from lowrank_io.memory import BASE_BYTES
@@ -18,7 +17,7 @@ from psvm_mpi.low_rank import LowRank
 from psvm_mpi.options import Options
 from psvm_mpi.plan import STARTING_RANK, Plan
 from psvm_mpi.problem import for_task
-from psvm_mpi.training import TrainingSet
+from psvm_mpi.training_set import TrainingSet
 from psvm_mpi.weights import row_costs
 from psvm_mpi.working_set import WORK_OF_READING
 
@@ -27,8 +26,6 @@ SAMPLE_ROWS, SAMPLE_STREAM = 50_000, 5
 
 def forecast(job: Job, examples: Examples, options: Options, ranks: int) -> dict[str, Any]:
     """With many classes, the solver's figures are those of the two largest. Collective."""
-    if ranks < 1:
-        raise InputError(f"--ranks must be at least 1, not {ranks}.")
     comm, job = job.comm, job.subtask()
     data = TrainingSet.of(job, examples, dataclasses.replace(options, seed=max(0, options.seed)))
     y, costs, members = examples.y, row_costs(examples, options), np.ones(len(examples.y), bool)

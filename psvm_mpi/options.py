@@ -126,6 +126,16 @@ class Options(CommonOptions, OneClassOptions, RegressionOptions, ClassOptions, C
 
     task: str = option("classify", "What to learn", choices=("classify", "regress", "one-class"))
 
+    def stored(self) -> dict[str, Any]:
+        """Return the options as JSON can hold them."""
+
+        def plain(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {str(key): float(item) for key, item in value.items()}
+            return value.tolist() if hasattr(value, "tolist") else value
+
+        return {name: plain(value) for name, value in vars(self).items()}
+
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class FoldOptions:

@@ -18,7 +18,8 @@ from psvm_mpi.folds import assign_folds
 from psvm_mpi.metrics import LOWER_IS_BETTER
 from psvm_mpi.model import Model
 from psvm_mpi.options import Options
-from psvm_mpi.training import TrainingSet, begin, fit_features, train
+from psvm_mpi.training import begin, train
+from psvm_mpi.training_set import TrainingSet, fit_features
 
 DEFAULT_COSTS = (0.1, 1.0, 10.0, 100.0)
 DEFAULT_GAMMA_FACTORS = (0.25, 1.0, 4.0)  # times the automatic gamma
@@ -47,6 +48,8 @@ def tune(
     metric = _checked_metric(examples, options, metric)
     if options.standardize == "auto":
         options = dataclasses.replace(options, standardize="on")
+    if validation is not None:
+        TrainingSet.of(job, examples, options).held_out(job, validation)
     grid = grid or _default_grid(job, examples, options)
     options, mark = begin(job, examples, options, grid=grid, metric=metric, folds=folds)
 

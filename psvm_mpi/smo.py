@@ -10,8 +10,7 @@ from lowrank_io.arrays import Array
 from lowrank_io.compiled import compiled
 
 # An index rides in the low bits of its float32 score, so that argmax is a vectorised integer max.
-INDEX_MASK = 2**12 - 1
-LARGEST_SET = INDEX_MASK + 1
+INDEX_MASK = 2**12 - 1  # which bounds the size of a working set
 LEAST_CURVATURE = 1e-12
 CRUMB = 1e-11  # a β this near its bound, relatively, would count as free and so set the bias
 

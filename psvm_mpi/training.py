@@ -1,38 +1,15 @@
-"""From labelled rows to models: features, the kernel's scale, the solver, and calibration."""
+"""One training run: its seed and checkpoint, the fit, and the summary."""
 
 import dataclasses
-import functools
-import math
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from lowrank_io.arrays import Array, Matrix
-from lowrank_io.errors import InputError
 from lowrank_io.frame import Frame
 from lowrank_io.job import Job
-from lowrank_io.store import Tree
 from psvm_mpi.bookmark import Bookmark
-from psvm_mpi.calibration import fit_sigmoids, pairs_of_class
 from psvm_mpi.examples import Examples
-from psvm_mpi.features import FeatureMap
-from psvm_mpi.figures import combine
-from psvm_mpi.folds import assign_folds
-from psvm_mpi.gamma import automatic_gamma, nearly_diagonal
-from psvm_mpi.kernel_matrix import KernelMatrix
-from psvm_mpi.kernels import Kernel, prepare
-from psvm_mpi.machine import Machine
 from psvm_mpi.model import Model
 from psvm_mpi.options import Options
-from psvm_mpi.pairs import ID, LABEL, WEIGHT, OneAgainstOne
-from psvm_mpi.problem import for_task
-from psvm_mpi.rows import Rows
-from psvm_mpi.solution import Solution
-from psvm_mpi.solver import solve_path
-from psvm_mpi.weights import row_costs
-
-CALIBRATION_FOLDS = 5
+from psvm_mpi.training_set import TrainingSet
 
 
 def begin(
@@ -49,182 +26,20 @@ def train(
     """Fit one model, and complete its summary. Collective."""
     with job.stage("fit"):
         data = TrainingSet.of(job, examples, options)
-        if validation is not None:  # refuse a bad file before the work, not after
-            held_out = data.model(None, {}).labelled(job, validation)
-            X_held_out = data.features.transform(held_out[0])
+        scored = {} if options.disable_training_metrics else {"training": (data.X, examples.y)}
+        if validation is not None:
+            scored["validation"] = data.held_out(job, validation)
         (model,) = data.fit(job, [options.hyper_param], mark)
     if not model.summary["converged"]:
         refined = "refinement" in model.summary
         remedy = "Use --standardize on, or lower -C" if refined else "Raise --max-iterations"
         job.progress.warn(f"The solver stopped before it reached its tolerance. {remedy}.")
-    if validation is not None or not options.disable_training_metrics:
+    if scored:
         mark.settle()
-    with job.stage("score"):
-        if not options.disable_training_metrics:
-            scores = model.scores(job, data.X)
-            model.summary["training_metrics"] = model.metrics(job.comm, examples.y, scores)
-        if validation is not None:
-            scores = model.scores(job, X_held_out)
-            model.summary["validation_metrics"] = model.metrics(job.comm, held_out[1], scores)
-    model.summary |= job.usage()
-    model.summary["seconds"] = (
-        dict.fromkeys(("read", "icf", "ipm", "refine"), 0.0) | model.summary["seconds"]
-    )
+    for name, (X, y) in scored.items():
+        with job.stage("score"):
+            model.summary[f"{name}_metrics"] = model.metrics(job.comm, y, model.scores(job, X))
+    usage = job.usage()
+    usage["seconds"] = dict.fromkeys(("read", "icf", "ipm", "refine"), 0.0) | usage["seconds"]
+    model.summary |= usage
     return model
-
-
-def fit_features(
-    job: Job, examples: Examples, options: Options
-) -> tuple[FeatureMap, Matrix, Options]:
-    """Return the feature map, the local rows, and the options with gamma and scaling decided."""
-    scale = options.standardize == "on" or (options.standardize == "auto" and options.gamma < 0)
-    frame, weights = examples.frame, examples.weights
-    # A linear one-class model separates the rows from the origin, so they must not surround it.
-    centre = (options.task, options.kernel_type) != ("one-class", "linear")
-    features = FeatureMap.fit(job, frame, options, examples.label, scale, centre, weights)
-    X = features.transform(frame)
-    gamma = (
-        options.gamma
-        if options.gamma > 0
-        else automatic_gamma(job.comm, X, weights, options.kernel_type)
-    )
-    return (
-        features,
-        X,
-        dataclasses.replace(options, gamma=gamma, standardize="on" if scale else "off"),
-    )
-
-
-@dataclass
-class TrainingSet:
-    """All methods are collective."""
-
-    examples: Examples
-    features: FeatureMap
-    X: Matrix
-    options: Options
-
-    @classmethod
-    def of(cls, job: Job, examples: Examples, options: Options) -> "TrainingSet":
-        if options.probability and options.task != "classify":
-            raise InputError("probability (--probability) is for classification only.")
-        if options.task == "one-class" and options.hyper_param != 1:
-            raise InputError("hyper_param (-C) has no meaning for --task one-class. Use --nu.")
-        return cls(examples, *fit_features(job, examples, options))
-
-    @property
-    def kernel(self) -> Kernel:
-        options = self.options
-        return Kernel(options.kernel_type, options.gamma, options.degree, options.coef0)
-
-    def fit(self, job: Job, costs: list[float], mark: Bookmark) -> list[Model]:
-        """Return a model for each C in `costs`, which should ascend."""
-        examples, comm = self.examples, job.comm
-        ids = examples.frame.first + np.arange(len(examples.y))
-        table = np.stack([ids, examples.y, row_costs(examples, self.options)])
-        rows = self._prepare(job, table, costs)
-        sigmoids: Any = [None] * len(costs)
-        if self.options.probability:
-            sigmoids = mark.once(
-                "calibration", lambda m: self._calibrate(job, rows, table, costs, m)
-            )
-            sigmoids = sigmoids["sigmoids"]
-
-        models = []
-        for cost, lines, solutions in zip(
-            costs, sigmoids, self._solve(job, rows, table, costs, mark), strict=True
-        ):
-            machine = Machine.assemble(comm, self.kernel, self.X, ids, examples.strata, solutions)
-            summary = self._describe(cost) | combine(solutions) | machine.figures()
-            models.append(self.model(machine, summary, lines))
-        return models
-
-    def model(self, machine: Any, summary: dict[str, Any], sigmoids: Array | None = None) -> Model:
-        label, classes = self.examples.label, self.examples.classes
-        return Model(self.options.task, label, classes, self.features, machine, sigmoids, summary)
-
-    def rounding_weight(self, weights: Array, cost: float) -> float:
-        """Return the largest norm that β can have, which multiplies rounding errors."""
-        if self.options.pivoting == "greedy":  # its exact sequence hangs on small differences
-            return math.inf
-        return cost * math.sqrt(self.examples.frame.comm.sum(weights @ weights))
-
-    def _describe(self, cost: float) -> dict[str, Any]:
-        examples, options = self.examples, dataclasses.replace(self.options, hyper_param=cost)
-        named = {"model_id", "task", "kernel_type", "hyper_param", "gamma", "seed"}
-        stored = {name: _storable(value) for name, value in vars(options).items()}
-        return {name: value for name, value in stored.items() if name in named} | {
-            "rows": examples.frame.nrows,
-            "features": self.features.count,
-            "label": examples.label,
-            "classes": examples.classes and examples.classes.texts,
-            "notes": [*examples.notes, *self.features.notes],
-            "options": stored,
-        }
-
-    def _prepare(self, job: Job, table: Array, costs: list[float]) -> Rows:
-        comm = job.comm
-        _, rows = prepare(
-            comm, self.kernel, self.X, self.rounding_weight(table[WEIGHT], max(costs))
-        )
-        with np.errstate(over="ignore"):
-            largest = comm.max(abs(self.kernel.diagonal(rows)).max(initial=0))
-        if not largest < 1e100:
-            raise InputError(
-                "The kernel's values overflow. Use --standardize on, or lower --gamma or --degree."
-            )
-        if nearly_diagonal(comm, KernelMatrix(self.kernel, rows, job.threads)):
-            job.progress.warn(
-                f"With gamma {self.kernel.gamma:g} the kernel is nearly diagonal: most rows have "
-                "no near neighbour. Use --standardize on, or a smaller or automatic gamma."
-            )
-        return rows
-
-    def _solve(
-        self, job: Job, rows: Rows, table: Array, costs: list[float], mark: Bookmark
-    ) -> list[list[Solution]]:
-        options, classes = self.options, self.examples.classes
-        if classes:
-            return OneAgainstOne(self.kernel, costs, options).solve(
-                job, rows, table, len(classes), mark
-            )
-        ids, problem = table[ID].astype(np.int64), for_task(options, table[LABEL], table[WEIGHT])
-        return [[s] for s in solve_path(job, self.kernel, rows, ids, problem, costs, options, mark)]
-
-    def _calibrate(
-        self, job: Job, rows: Rows, table: Array, costs: list[float], mark: Bookmark
-    ) -> Tree:
-        """Fit the sigmoids to each row's decision values in a model that did not see it."""
-        comm, codes = job.comm, self.examples.y
-        own_pairs = pairs_of_class(len(self.examples.classes or ()))
-        fold_of = assign_folds(comm, codes, CALIBRATION_FOLDS, self.options.seed)
-        decisions = np.zeros((len(costs), len(codes), own_pairs.shape[1]))
-        with job.stage("calibration", "Calibration") as advance:
-            for fold in range(CALIBRATION_FOLDS):
-                seen, held = np.flatnonzero(fold_of != fold), fold_of == fold
-                step, part = mark.part(f"fold-{fold}"), table[:, seen]
-                path = self._solve(job.subtask(), rows.take(seen), part, costs, step)
-                for values, solutions in zip(decisions, path, strict=True):
-                    machine = Machine.assemble(
-                        comm, self.kernel, self.X, table[ID], codes, solutions
-                    )
-                    for code, pairs in enumerate(own_pairs):
-                        members = np.flatnonzero(held & (codes == code))
-                        values[members] = machine.decide(
-                            self.X[members],
-                            job.threads,
-                            functools.partial(np.take, indices=pairs, axis=1),
-                        )
-                advance((fold + 1) / CALIBRATION_FOLDS, f"fold {fold + 1}")
-            return {
-                "sigmoids": np.array(
-                    [fit_sigmoids(comm, d, codes, table[WEIGHT]) for d in decisions]
-                )
-            }
-
-
-def _storable(value: Any) -> Any:
-    """Make an option fit for JSON, whose keys are text."""
-    if isinstance(value, dict):
-        return {str(key): float(item) for key, item in value.items()}
-    return value.tolist() if hasattr(value, "tolist") else value

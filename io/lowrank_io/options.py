@@ -7,8 +7,9 @@ these declarations.
 import dataclasses
 import math
 import numbers
+import shlex
 import typing
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -119,3 +120,23 @@ def parse_grid(entries: Iterable[str], options_type: type) -> dict[str, list[Any
             entry.check(value)
         grid[name] = list(dict.fromkeys(grid.get(name, []) + values))
     return grid
+
+
+def as_flags(options_type: type, values: Mapping[str, Any], defaults: bool = False) -> str:
+    """Spell values as a shell's command line; `defaults` keeps those that need no saying."""
+    words: list[str] = []
+    for entry in declared(options_type):
+        value = values.get(entry.name)
+        if value is None or (value == entry.default and not defaults):
+            continue
+        if isinstance(value, dict):
+            value = ",".join(f"{name}={item}" for name, item in value.items())
+        if entry.kind is bool:
+            words.append(entry.flag if value else f"--no-{entry.flag[2:]}")
+        elif isinstance(value, list | tuple):
+            words += [entry.flag, *map(str, value)] * bool(value)
+        elif str(value).startswith("-"):  # which argparse could take for an option
+            words.append(f"{entry.flag}={value}")
+        else:
+            words += [entry.flag, str(value)]
+    return shlex.join(words)

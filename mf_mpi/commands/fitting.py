@@ -4,7 +4,7 @@ import time
 from argparse import Namespace
 from typing import Any
 
-from lowrank_io.errors import InputError
+from lowrank_io.handlers import planned_ranks
 from lowrank_io.job import Job
 from lowrank_io.options import collect, parse_grid
 from lowrank_io.summary import Summary
@@ -21,10 +21,9 @@ from mf_mpi.update import update as fold_in
 
 def train(job: Job, arguments: Namespace) -> Summary:
     started, options = time.perf_counter(), seeded(job, collect(Options, arguments))
+    ranks = planned_ranks(job.comm, arguments)
     if arguments.dry_run:
-        return _dry_run(job, arguments, options)
-    if arguments.ranks is not None:
-        raise InputError("--ranks goes with --dry-run. To train on N ranks, use mpiexec -n N.")
+        return _dry_run(job, arguments, options, ranks)
     ratings = read(job, arguments)
     validation = (
         read(job, arguments, arguments.validation_frame) if arguments.validation_frame else None
@@ -78,10 +77,7 @@ def _save(job: Job, model: Model, arguments: Namespace, started: float) -> dict[
     return figures
 
 
-def _dry_run(job: Job, arguments: Namespace, options: Options) -> Summary:
-    ranks = job.comm.size if arguments.ranks is None else arguments.ranks
-    if ranks < 1:
-        raise InputError(f"--ranks must be at least 1, not {ranks}.")
+def _dry_run(job: Job, arguments: Namespace, options: Options, ranks: int) -> Summary:
     validated = bool(arguments.validation_frame)
     options = resolve(options, validated)
     figures = plan(job, read(job, arguments, pairs_only=True), options, ranks, validated)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from lowrank_io.memory import format_size
-from lowrank_io.options import declared
+from lowrank_io.options import as_flags
 from lowrank_io.summary import cell, records, table
 from mf_mpi.options import Options
 
@@ -18,11 +18,11 @@ def model_lines(figures: Figures) -> list[tuple[str, str]]:
     if figures.get("curve"):
         rows += [("Training", _training(figures)), ("Grid", _grid(figures))]
     if tuning := figures.get("tuning"):
-        best = _flags(tuning["best"]) or "the options given"
+        best = as_flags(Options, tuning["best"], defaults=True) or "the options given"
         rows.append(("Tuned", f"{best}: {tuning['metric']} {tuning['score']:.4g}"))
     if figures.get("updates"):
         rows.append(("Updates", f"{figures['updates']:,} since training"))
-    rows.append(("Options", _flags(figures["options"], Options())))
+    rows.append(("Options", as_flags(Options, figures["options"])))
     if "seconds" in figures:
         rows.append(("Cost", _cost(figures)))
     if "stores_ratings" in figures:
@@ -124,17 +124,3 @@ def _cost(figures: Figures) -> str:
     times = ", ".join(f"{n} {seconds[n]:.2f} s" for n in ("read", "fit", "total") if n in seconds)
     workers = f"{_many(figures['ranks'], 'rank')} × {_many(figures['threads'], 'thread')}"
     return f"{times}; {workers}; peak {format_size(figures['peak_memory_mb'] * 2**20)} a rank"
-
-
-def _flags(options: Figures, defaults: Options | None = None) -> str:
-    """Spell options as a command line, leaving out those that equal `defaults`."""
-    words = []
-    for entry in declared(Options):
-        value = options.get(entry.name)
-        if value is None or (defaults and value == getattr(defaults, entry.name)):
-            continue
-        if entry.kind is bool:
-            words.append(entry.flag if value else f"--no-{entry.flag[2:]}")
-        else:
-            words += [entry.flag, *map(str, value if entry.kind is object else [value])]
-    return " ".join(words)

@@ -1,16 +1,16 @@
 """The commands that read a saved model."""
 
 from argparse import Namespace
-from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 
 from lowrank_io.arrays import Array, tiles
 from lowrank_io.errors import InputError
+from lowrank_io.handlers import output_format, write_rows
 from lowrank_io.job import Job
 from lowrank_io.options import collect
-from lowrank_io.output import ROWS_AT_ONCE, Block, check_format, write_table
+from lowrank_io.output import ROWS_AT_ONCE
+from lowrank_io.reading.text_file import TextFile
 from lowrank_io.summary import Summary
 from mf_mpi import metrics, ranking
 from mf_mpi.commands import texts
@@ -21,7 +21,7 @@ from mf_mpi.prediction import predict_rows
 
 
 def predict(job: Job, arguments: Namespace) -> Summary | None:
-    _check_output(arguments)
+    output_format(arguments)
     model = load(job.comm, arguments.saved_model, with_ratings=False)
     pairs = read(job, arguments, pairs_only=True)
     estimates, known = predict_rows(job, model, pairs)
@@ -34,7 +34,7 @@ def predict(job: Job, arguments: Namespace) -> Summary | None:
         }
         for rows in tiles(max(1, len(pairs)), ROWS_AT_ONCE)
     )
-    return _write(job, arguments, blocks, len(pairs))
+    return write_rows(job.comm, arguments, blocks, len(pairs))
 
 
 def evaluate(job: Job, arguments: Namespace) -> Summary:
@@ -47,14 +47,14 @@ def evaluate(job: Job, arguments: Namespace) -> Summary:
 
 
 def recommend(job: Job, arguments: Namespace) -> Summary | None:
-    _check_output(arguments)
+    output_format(arguments)
     users = _users(job, arguments)
     model = load(job.comm, arguments.saved_model)
     return _write_lists(job, arguments, ranking.recommend(job, model, users, arguments.top))
 
 
 def similar(job: Job, arguments: Namespace) -> Summary | None:
-    _check_output(arguments)
+    output_format(arguments)
     model = load(job.comm, arguments.saved_model, with_ratings=False)
     items = np.array(arguments.items) if arguments.items else None
     return _write_lists(job, arguments, ranking.similar(job, model, items, arguments.top))
@@ -71,25 +71,15 @@ def _users(job: Job, arguments: Namespace) -> Array | None:
     if users and path:
         raise InputError("Give --users or --users-file, not both.")
     if path:
-        text = job.comm.on_root(lambda: Path(path).read_text("utf-8-sig", errors="replace"))
+        text = job.comm.on_root(lambda: _text(path))
         users = [line.strip() for line in text.splitlines() if line.strip()]
     return None if users is None else np.array(users[job.comm.block(len(users))], str)
 
 
-def _check_output(arguments: Namespace) -> None:
-    check_format(arguments.output)
-    if arguments.json and not arguments.output:
-        raise InputError("The rows go to standard output, so --json needs --output FILE.")
+def _text(path: str) -> str:
+    file = TextFile.inspect(path, None)
+    return file.text(b"".join(file.lines(0, None)))
 
 
 def _write_lists(job: Job, arguments: Namespace, lists: ranking.Lists) -> Summary | None:
-    return _write(job, arguments, lists.blocks(), int((lists.top.columns >= 0).sum()))
-
-
-def _write(job: Job, arguments: Namespace, blocks: Iterable[Block], rows: int) -> Summary | None:
-    write_table(job.comm, blocks, arguments.output)
-    if not arguments.output:
-        return None
-    rows = job.comm.sum(rows)
-    figures = {"rows": rows, "output": arguments.output}
-    return Summary(figures, f"Wrote {rows:,} rows to {arguments.output}.")
+    return write_rows(job.comm, arguments, lists.blocks(), int((lists.top.columns >= 0).sum()))

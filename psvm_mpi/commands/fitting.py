@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Callable
 
 from lowrank_io.frame import Frame
+from lowrank_io.handlers import planned_ranks
 from lowrank_io.job import Job
 from lowrank_io.options import collect, parse_grid
 from lowrank_io.paths import Paths
@@ -19,9 +20,9 @@ from psvm_mpi.options import Options
 
 
 def train(job: Job, arguments: Namespace) -> Summary:
+    ranks = planned_ranks(job.comm, arguments)
     if arguments.dry_run:
         options = collect(Options, arguments)
-        ranks = job.comm.size if arguments.ranks is None else arguments.ranks
         plan = forecast(job, _examples(job, arguments, options), options, ranks)
         return Summary(plan, describe.forecast(plan))
 

@@ -3,9 +3,9 @@
 from argparse import Namespace
 
 from lowrank_io.frame import Frame
+from lowrank_io.handlers import output_format, write_rows
 from lowrank_io.job import Job
 from lowrank_io.options import collect
-from lowrank_io.output import check_format, write_table
 from lowrank_io.read_options import ReadOptions
 from lowrank_io.reading import read_frame
 from lowrank_io.summary import Summary
@@ -15,15 +15,12 @@ from psvm_mpi.model import Model
 
 
 def predict(job: Job, arguments: Namespace) -> Summary | None:
-    as_written = check_format(arguments.output) == "csv"
+    as_written = output_format(arguments) == "csv"
     model = Model.load(job.comm, arguments.saved_model)
     frame = read_scored(job, model, arguments)
     with job.stage("score", "Scoring"):
         columns = model.columns(job, frame, as_written, arguments.id_column)
-    write_table(job.comm, columns, arguments.output)
-    rows = job.comm.sum(len(columns["predict"]))
-    written = Summary({"rows": rows}, f"Wrote {rows:,} predictions to {arguments.output}.")
-    return written if arguments.output else None
+    return write_rows(job.comm, arguments, columns, len(columns["predict"]))
 
 
 def evaluate(job: Job, arguments: Namespace) -> Summary:
