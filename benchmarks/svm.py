@@ -48,6 +48,9 @@ def comparisons(settings: Settings) -> Iterator[Comparison]:
         )
         if name in slow:
             yield Comparison("SVM, two ranks", name, ranks, [one])
+    saving = trial(OURS, "waves", checkpoint=str(settings.scratch / "checkpoint"))
+    saving.system = "with a checkpoint"
+    yield Comparison("SVM checkpoint", "waves", saving, [trial(OURS, "waves")])
     yield from _commands(settings, public)
     if not settings.full:
         return

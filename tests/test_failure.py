@@ -2,7 +2,12 @@
 
 import json
 import os
+import pty
+import re
 import signal
+import subprocess
+import sys
+import termios
 import time
 from pathlib import Path
 
@@ -228,3 +233,19 @@ assert state() == before
 """
     result = python("-c", script)
     assert result.returncode == 0, result.stderr
+
+
+def test_a_long_fit_shows_a_bar_on_a_terminal_and_ctrl_c_stops_it(here):
+    psvm("generate", "many.h5", "--rows", 400_000)
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 120))
+    words = [sys.executable, "-m", "psvm_mpi", "train", "many.h5", "--model", "m.h5"]
+    with subprocess.Popen(words, stderr=terminal) as process:
+        os.close(terminal)
+        shown = b""
+        while not re.search(rb"% .* left, (iteration|round) \d", shown):
+            shown += os.read(screen, 4096)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(20) == 1
+    os.close(screen)
+    assert not Path("m.h5").exists()

@@ -1,18 +1,22 @@
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.datasets import load_svmlight_files
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from lowrank_io.errors import InputError
-from psvm_mpi import Frame, PSVMClassifier, PSVMOneClass, PSVMRegressor, load, plan
+from psvm_mpi import Frame, PSVMClassifier, PSVMOneClass, PSVMRegressor, import_file, load, plan
+from tests.launch import public_data
 from tests.svm.reference import many_classes, signal, two_classes
 
 X, y = two_classes(600)
@@ -205,3 +209,25 @@ def test_estimators_are_silent_unless_asked(capsys):
     assert capsys.readouterr() == ("", "")
     PSVMClassifier(verbose=1).fit(X, y)
     assert "Refinement: done" in capsys.readouterr().err
+
+
+def test_a_million_rows_are_scored_in_bounded_memory():
+    svm = PSVMClassifier(seed=0).fit(*two_classes(4000, 3, noise=2))
+    rows = np.random.default_rng(0).normal(size=(10**6, 3))
+    svm.predict(rows[:10])
+    tracemalloc.start()
+    svm.predict(rows)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert svm.summary_["svs_count"] > 2000
+    assert peak < 4 * rows.nbytes
+
+
+@pytest.mark.parametrize("name", ["splice", "svmguide1"])
+def test_no_options_match_the_better_of_raw_and_standardised_svc(name):
+    files = [public_data(f"svm/{name}{ending}") for ending in ("", ".t")]
+    A, b, A_test, b_test = load_svmlight_files(files)
+    peers = SVC(), make_pipeline(StandardScaler(), SVC())
+    best = max(peer.fit(A.toarray(), b).score(A_test.toarray(), b_test) for peer in peers)
+    ours = PSVMClassifier().fit(import_file(files[0])).model_performance(import_file(files[1]))
+    assert ours.accuracy() > best - 0.01
