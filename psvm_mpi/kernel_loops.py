@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
@@ -20,7 +20,9 @@ from lowrank_io.arrays import Array
 from lowrank_io.compiled import compiled
 
 # Four registers of float32: enough independent work, and no spills. LLVM splits the vector.
-LANES = 64 if "+avx512f" in get_host_cpu_features() else 32
+# It must follow the features that numba's cache is keyed by, which the user may have set.
+FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 64 if "+avx512f" in FEATURES else 32
 # Terms added in the kernel's own precision before their sum moves to float64.
 TERMS_PER_FLUSH = 32
 GAUSSIAN, LAPLACIAN, POLYNOMIAL = range(3)
