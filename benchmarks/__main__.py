@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import Settings
-from lowrank_io.summary import cell
+from lowrank_io.app.summary import cell
 
 # Each has comparisons(settings), which yields rows and leaves all slow work to their trials.
 SUITES = ("svm", "mf", "reading")

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from lowrank_io.arrays import Array
-from lowrank_io.comm import Comm
 from lowrank_io.job import start_job
-from lowrank_io.ratings import read_ratings
 from lowrank_io.read_options import ReadOptions
-from mf_mpi.generate import generate
+from lowrank_io.runtime.comm import Comm
+from mf_mpi.data.ratings import read_ratings
+from mf_mpi.data.synthetic import generate
 from mf_mpi.options import GenerateOptions
 
 PUBLIC = {

@@ -10,8 +10,8 @@ import mf_mpi
 from benchmarks.harness import BIN, timed, timed_command
 from benchmarks.mf_data import Data, Rows, means, ndcg, rmse
 from benchmarks.mf_peers import FACTORS, implicit_ndcg, libmf_best
-from lowrank_io.comm import world
-from lowrank_io.memory import BASE_BYTES, peak_bytes
+from lowrank_io.runtime.comm import world
+from lowrank_io.runtime.memory import BASE_BYTES, peak_bytes
 
 MOST_EPOCHS = 40
 STEADY_FITS = 3

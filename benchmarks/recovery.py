@@ -13,10 +13,10 @@ import h5py
 import numpy as np
 
 from benchmarks.harness import BIN, launcher
-from lowrank_io.comm import Comm
 from lowrank_io.run_options import RunOptions
+from lowrank_io.runtime.comm import Comm
 from psvm_mpi import load
-from psvm_mpi.generate import clusters
+from psvm_mpi.data.synthetic import clusters
 
 KILLS = 20
 ENVIRONMENT = os.environ | {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}

@@ -36,7 +36,7 @@ def fitted(system: str, task: Task, **options: Any) -> tuple[float, Any]:
     model = estimator(system, task, **options)
     model.fit(task.X[:3000], task.y[:3000]).predict(task.X[:10])
     if system == OURS:
-        from lowrank_io.comm import world
+        from lowrank_io.runtime.comm import world
 
         world().barrier()
     return timed(lambda: model.fit(task.X, task.y))
@@ -62,7 +62,7 @@ def agreement(system: str, name: str, seed: int, scratch: str) -> Figures:
     seconds, model = fitted(system, task)
     labels = model.predict(task.X_test)
     if system == OURS:
-        from lowrank_io.comm import world
+        from lowrank_io.runtime.comm import world
 
         order = np.argsort(task.y, kind="stable")
         other = estimator(OURS, task).fit(task.X[order], task.y[order])
@@ -87,11 +87,11 @@ def tune(system: str) -> Figures:
     costs, gammas = [0.3, 1.0, 3.0, 10.0, 30.0], [task.gamma * f for f in (0.5, 1, 2)]
     model = fitted(system, Task(task.X[:3000], task.y[:3000], None, None, 1, 1))[1]
     if system == OURS:
-        from lowrank_io.comm import world
-        from lowrank_io.frame import as_frame
         from lowrank_io.job import start_job
+        from lowrank_io.runtime.comm import world
+        from lowrank_io.table.frame import as_frame
         from psvm_mpi import selection
-        from psvm_mpi.examples import Examples
+        from psvm_mpi.data.examples import Examples
         from psvm_mpi.options import Options
 
         options, grid = Options(seed=0, standardize="off"), {"hyper_param": costs, "gamma": gammas}
@@ -112,12 +112,12 @@ def tune(system: str) -> Figures:
 
 def rate(stage: str) -> Figures:
     """Time one stage at rank 1,000, or as many operations at BLAS's own rate."""
-    from lowrank_io.comm import Comm
     from lowrank_io.job import start_job
-    from psvm_mpi.factorization import Factor
-    from psvm_mpi.kernel_matrix import KernelMatrix
-    from psvm_mpi.kernels import Kernel, prepare
-    from psvm_mpi.newton import Lines
+    from lowrank_io.runtime.comm import Comm
+    from psvm_mpi.kernel.definitions import Kernel, prepare
+    from psvm_mpi.kernel.matrix import KernelMatrix
+    from psvm_mpi.solver.low_rank.icf import Factor
+    from psvm_mpi.solver.low_rank.newton import Lines
 
     rows, rank = 100_000, 1000
     operations, X = rows * rank**2, generated(rows).X

@@ -4,7 +4,7 @@ import json
 import pkgutil
 import sys
 
-from lowrank_io.launcher import launched
+from lowrank_io.runtime.launcher import launched
 
 if __name__ == "__main__":
     figures = pkgutil.resolve_name(sys.argv[1])(**json.loads(sys.argv[2]))

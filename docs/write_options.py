@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from lowrank_io.parser import Program, option_groups
-from mf_mpi.cli import PROGRAM as MF
-from psvm_mpi.cli import PROGRAM as PSVM
+from lowrank_io.app.parser import Program, option_groups
+from mf_mpi.cli.program import PROGRAM as MF
+from psvm_mpi.cli.program import PROGRAM as PSVM
 
 INTRODUCTION = """# Options
 

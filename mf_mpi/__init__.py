@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 from lowrank_io.lazy import loader
 
 if TYPE_CHECKING:
-    from lowrank_io.frame import Frame
-    from lowrank_io.reading import import_file
+    from lowrank_io.reading.files import import_file
+    from lowrank_io.table.frame import Frame
     from mf_mpi.estimators import BPR, KNN, NMF, SGD, SVD, Baseline, SVDpp, cross_validate, load
 
 __all__ = [

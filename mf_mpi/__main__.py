@@ -1,7 +1,7 @@
 import sys
 
-from lowrank_io.command import run
-from mf_mpi.cli import PROGRAM
+from lowrank_io.app.main import run
+from mf_mpi.cli.program import PROGRAM
 
 
 def main() -> int:

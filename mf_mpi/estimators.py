@@ -11,19 +11,21 @@ from typing import Any, ClassVar, Self
 
 from sklearn.utils.validation import check_is_fitted
 
+from lowrank_io.app.estimator import Estimator
 from lowrank_io.arrays import Array
-from lowrank_io.columns import text_column
-from lowrank_io.comm import Comm
-from lowrank_io.estimator import Estimator
-from lowrank_io.files import PathLike
-from lowrank_io.frame import Frame
 from lowrank_io.job import Job
 from lowrank_io.options import collect
-from lowrank_io.ratings import Ratings, as_ids, as_ratings
 from lowrank_io.read_options import RatingColumns
-from mf_mpi import metrics, model, ranking, selection
-from mf_mpi.dataset import as_dataset
-from mf_mpi.model import Model
+from lowrank_io.runtime.comm import Comm
+from lowrank_io.storage.atomic import PathLike
+from lowrank_io.table.columns import text_column
+from lowrank_io.table.frame import Frame
+from mf_mpi import selection
+from mf_mpi.data.dataset import as_dataset
+from mf_mpi.data.ratings import Ratings, as_ids, as_ratings
+from mf_mpi.model import metrics, model, ranking
+from mf_mpi.model.model import Model
+from mf_mpi.model.prediction import predict_rows
 from mf_mpi.options import (
     CommonOptions,
     DescentOptions,
@@ -34,9 +36,8 @@ from mf_mpi.options import (
     RankingOptions,
     SplitOptions,
 )
-from mf_mpi.prediction import predict_rows
-from mf_mpi.training import Trainer, seeded
-from mf_mpi.update import update
+from mf_mpi.training.fit import Trainer, seeded
+from mf_mpi.training.update import update
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

@@ -147,7 +147,7 @@ CONSTANT = {
     "bpr": (64, 100, 0.05, 0.01),
     "baseline": (0, 20, 0.005, 0.02),
 }
-# n_factors, lr_all, reg_all and the length of a first row with adaptive steps; see mf_mpi.steps.
+# n_factors, lr_all, reg_all and the length of a first row with adaptive steps.
 ADAPTIVE = {
     "svd": (64, 0.2, -1.0, 0.15),
     "svdpp": (64, 0.2, -1.0, 0.15),

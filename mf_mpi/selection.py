@@ -10,19 +10,19 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lowrank_io.arrays import Array, tiles
-from lowrank_io.checkpoint import Checkpoint
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
-from lowrank_io.keyed_random import uniform
-from lowrank_io.ratings import Ratings
-from lowrank_io.store import Tree
-from mf_mpi.dataset import Dataset, as_dataset
-from mf_mpi.history import History, by_user
-from mf_mpi.metrics import HIGHER_IS_BETTER, LOWER_IS_BETTER, USUAL_TOP, evaluate_fold
-from mf_mpi.model import Model
+from lowrank_io.runtime.keyed_random import uniform
+from lowrank_io.storage.checkpoint import Checkpoint
+from lowrank_io.storage.hdf5 import Tree
+from mf_mpi.data.by_user import History, by_user
+from mf_mpi.data.dataset import Dataset, as_dataset
+from mf_mpi.data.ratings import Ratings
+from mf_mpi.model.metrics import HIGHER_IS_BETTER, LOWER_IS_BETTER, USUAL_TOP, evaluate_fold
+from mf_mpi.model.model import Model
 from mf_mpi.options import Options, RankingOptions, SplitOptions, check
 from mf_mpi.streams import Stream
-from mf_mpi.training import Trainer
+from mf_mpi.training.fit import Trainer
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from lowrank_io.arrays import Array
-from lowrank_io.checkpoint import Checkpoint
-from lowrank_io.store import Shard, Tree, read_rows, read_whole
+from lowrank_io.storage.checkpoint import Checkpoint
+from lowrank_io.storage.hdf5 import Shard, Tree, read_rows, read_whole
 
 
 class Bookmark:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from lowrank_io.memory import format_size
-from lowrank_io.names import listed
+from lowrank_io.app.summary import cell, records, table
 from lowrank_io.options import as_flags
-from lowrank_io.summary import cell, records, table
+from lowrank_io.runtime.memory import format_size
+from lowrank_io.table.names import listed
 from psvm_mpi.options import Options
 
 Figures = dict[str, Any]

@@ -10,17 +10,17 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from lowrank_io.app.estimator import Estimator
 from lowrank_io.arrays import Array
-from lowrank_io.comm import Comm, as_comm
 from lowrank_io.errors import InputError
-from lowrank_io.estimator import Estimator
-from lowrank_io.files import PathLike
-from lowrank_io.frame import Frame, as_frame
 from lowrank_io.options import collect, declared
-from psvm_mpi import describe, training
-from psvm_mpi.examples import Examples
-from psvm_mpi.labels import label_column
-from psvm_mpi.model import Model
+from lowrank_io.runtime.comm import Comm, as_comm
+from lowrank_io.storage.atomic import PathLike
+from lowrank_io.table.frame import Frame, as_frame
+from psvm_mpi import describe
+from psvm_mpi.data.examples import Examples
+from psvm_mpi.data.labels import label_column
+from psvm_mpi.model.model import Model
 from psvm_mpi.options import (
     ClassOptions,
     CommonOptions,
@@ -30,6 +30,7 @@ from psvm_mpi.options import (
     RegressionOptions,
 )
 from psvm_mpi.performance import Performance
+from psvm_mpi.training import fit
 
 # Missing values are imputed, and text is a category.
 ARRAY_RULES = {"accept_sparse": "csr", "dtype": None, "ensure_all_finite": False}
@@ -94,9 +95,7 @@ class _PSVM(CommonOptions, Estimator):
             )
         with self._job(frame.comm) as job:
             examples = Examples.of(job, frame, y, options, weights)
-            model = training.train(
-                job, examples, *training.begin(job, examples, options), validation
-            )
+            model = fit.train(job, examples, *fit.begin(job, examples, options), validation)
             job.checkpoint.remove()
         return self._adopt(model)
 

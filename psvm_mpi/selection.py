@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from lowrank_io.errors import InputError, did_you_mean
-from lowrank_io.frame import Frame
 from lowrank_io.job import Job
-from lowrank_io.store import Tree
+from lowrank_io.storage.hdf5 import Tree
+from lowrank_io.table.frame import Frame
 from psvm_mpi.bookmark import Bookmark
-from psvm_mpi.examples import Examples
-from psvm_mpi.folds import assign_folds
-from psvm_mpi.metrics import LOWER_IS_BETTER
-from psvm_mpi.model import Model
+from psvm_mpi.data.examples import Examples
+from psvm_mpi.data.folds import assign_folds
+from psvm_mpi.model.metrics import LOWER_IS_BETTER
+from psvm_mpi.model.model import Model
 from psvm_mpi.options import Options
-from psvm_mpi.training import begin, train
-from psvm_mpi.training_set import TrainingSet, fit_features
+from psvm_mpi.training.fit import begin, train
+from psvm_mpi.training.training_set import TrainingSet, fit_features
 
 DEFAULT_COSTS = (0.1, 1.0, 10.0, 100.0)
 DEFAULT_GAMMA_FACTORS = (0.25, 1.0, 4.0)  # times the automatic gamma

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from lowrank_io.comm import Comm, world
 from lowrank_io.job import start_job
-from lowrank_io.progress import Verbosity
+from lowrank_io.reading.text import file
+from lowrank_io.runtime.comm import Comm, world
+from lowrank_io.runtime.progress import Verbosity
 from tests.data_files import Files
 
 
@@ -43,6 +44,12 @@ def folder(comm):
 def files(job, folder):
     """Writes data files into `folder`, and reads them on all ranks."""
     return Files(job, folder)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Make a small file span many blocks."""
+    monkeypatch.setattr(file, "BLOCK_BYTES", 150)
 
 
 @pytest.hookimpl(trylast=True)

@@ -5,7 +5,7 @@ import pytest
 
 from lowrank_io.errors import InputError
 from lowrank_io.read_options import ReadOptions
-from lowrank_io.reading import read_frame
+from lowrank_io.reading.files import read_frame
 
 
 class Files:

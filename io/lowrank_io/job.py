@@ -7,13 +7,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from lowrank_io.checkpoint import Checkpoint
-from lowrank_io.comm import Comm
 from lowrank_io.errors import InputError
-from lowrank_io.memory import BASE_BYTES, format_size, memory_per_rank, parse_size, peak_bytes
-from lowrank_io.progress import Advance, Progress, Verbosity
 from lowrank_io.run_options import RunOptions
-from lowrank_io.threads import Threads, single_threaded_blas, threads_per_rank
+from lowrank_io.runtime.comm import Comm
+from lowrank_io.runtime.memory import (
+    BASE_BYTES,
+    format_size,
+    memory_per_rank,
+    parse_size,
+    peak_bytes,
+)
+from lowrank_io.runtime.progress import Advance, Progress, Verbosity
+from lowrank_io.runtime.threads import Threads, single_threaded_blas, threads_per_rank
+from lowrank_io.storage.checkpoint import Checkpoint
 
 
 @dataclass

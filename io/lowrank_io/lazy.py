@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-SHARED = {"Frame": "lowrank_io.frame", "import_file": "lowrank_io.reading"}
+SHARED = {"Frame": "lowrank_io.table.frame", "import_file": "lowrank_io.reading.files"}
 
 
 def loader(package: str, names: Sequence[str]) -> Callable[[str], Any]:

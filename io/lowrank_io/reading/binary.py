@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 
 from lowrank_io.errors import InputError
-from lowrank_io.frame import Frame
-from lowrank_io.in_memory import Parts
 from lowrank_io.job import Job
-from lowrank_io.paths import DataFile
+from lowrank_io.reading.paths import DataFile
 from lowrank_io.reading.pieces import (
     REMEDY,
     common_names,
+    deal,
     inspect_all,
     join_columns,
     stack,
     with_partitions,
 )
-from lowrank_io.reading.shares import deal
 from lowrank_io.reading.stored import Stored
-from lowrank_io.source import Run, Source
+from lowrank_io.table.frame import Frame
+from lowrank_io.table.from_python import Parts
+from lowrank_io.table.source import Run, Source
 
 
 def read_binary(

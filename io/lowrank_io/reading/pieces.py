@@ -6,11 +6,11 @@ from typing import TypeVar
 import numpy as np
 
 from lowrank_io.arrays import Matrix
-from lowrank_io.columns import Column, join, text_column
-from lowrank_io.comm import Comm
 from lowrank_io.errors import InputError
-from lowrank_io.names import folded, listed
-from lowrank_io.paths import DataFile
+from lowrank_io.reading.paths import DataFile
+from lowrank_io.runtime.comm import Comm
+from lowrank_io.table.columns import Column, join, text_column
+from lowrank_io.table.names import folded, listed
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -23,6 +23,16 @@ def inspect_all(comm: Comm, inspect: Callable[[T], R], files: Sequence[T]) -> li
     with comm.agree_on_errors():
         mine = [inspect(file) for file in files[comm.block(len(files))]]
     return [result for results in comm.gather(mine) for result in results]
+
+
+def deal(comm: Comm, sizes: Sequence[int]) -> dict[int, range]:
+    """Lay the files end to end, and return this rank's range of each one that it reads. Local."""
+    mine, ranges, offset = comm.block(sum(sizes)), {}, 0
+    for index, size in enumerate(sizes):
+        if part := range(max(mine.start - offset, 0), min(mine.stop - offset, size)):
+            ranges[index] = part
+        offset += size
+    return ranges
 
 
 def common_names(files: Sequence[DataFile], names: Sequence[Sequence[str]]) -> list[list[str]]:

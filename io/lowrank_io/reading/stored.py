@@ -15,11 +15,11 @@ import numpy as np
 from numpy.lib import format as npy
 
 from lowrank_io.arrays import Array, Matrix
-from lowrank_io.columns import Numbers, as_column, narrowed
 from lowrank_io.errors import InputError
-from lowrank_io.in_memory import Parts, canonical_csr, is_sparse, take_apart
-from lowrank_io.names import Numbered, listed
-from lowrank_io.output import dataset_name
+from lowrank_io.storage.output import dataset_name
+from lowrank_io.table.columns import Numbers, as_column, narrowed
+from lowrank_io.table.from_python import Parts, canonical_csr, is_sparse, take_apart
+from lowrank_io.table.names import Numbered, listed
 
 
 @dataclass

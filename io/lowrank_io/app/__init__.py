@@ -1,0 +1,1 @@
+"""What both programs are built from: commands, estimators, searches and reports."""

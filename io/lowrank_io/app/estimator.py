@@ -1,0 +1,38 @@
+"""What all estimators share: scikit-learn's protocol, a communicator, and a job for each call."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator, clone
+
+from lowrank_io.job import Job, start_job
+from lowrank_io.options import collect
+from lowrank_io.run_options import RunOptions
+from lowrank_io.runtime.comm import Comm, as_comm
+from lowrank_io.runtime.failure import abort_on_failure
+from lowrank_io.runtime.progress import Verbosity
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Estimator(RunOptions, BaseEstimator):
+    """Subclasses are dataclasses too, so that their options become their parameters."""
+
+    comm: Any = None  # an mpi4py communicator; None is the world
+    verbose: int = 0  # 1 shows progress, 2 every iteration
+
+    @contextmanager
+    def _job(self, comm: Comm | None = None) -> Iterator[Job]:
+        """Start a job on `comm`, by default the estimator's. Pass `Comm()` for a local call."""
+        comm = comm or as_comm(self.comm)
+        levels = (Verbosity.LIBRARY, Verbosity.NORMAL, Verbosity.VERBOSE)
+        options, verbosity = collect(RunOptions, self), levels[min(int(self.verbose), 2)]
+        with abort_on_failure(comm), start_job(comm, options, verbosity) as job:
+            yield job
+
+    def __sklearn_clone__(self) -> Self:
+        """A communicator is shared, not copied."""
+        parameters = self.get_params(deep=False)
+        comm = parameters.pop("comm")
+        return type(self)(**{k: clone(v, safe=False) for k, v in parameters.items()}, comm=comm)

@@ -1,0 +1,100 @@
+"""Runs one command: parse, start the ranks, check the files, print the result, and exit."""
+
+import atexit
+import gc
+import os
+import pkgutil
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias
+
+from lowrank_io.app.parser import Command, Program, parse
+from lowrank_io.app.signals import EXIT_STOPPED, SECONDS_TO_LEAVE, Watchdog
+from lowrank_io.app.summary import Summary
+from lowrank_io.errors import OUT_OF_MEMORY, InputError, Stopped
+from lowrank_io.options import collect
+from lowrank_io.run_options import RunOptions
+from lowrank_io.runtime.launcher import launched
+
+if TYPE_CHECKING:
+    from lowrank_io.job import Job
+
+# Collective. Rank 0's summary is printed; a command whose rows go to standard output has none.
+Handler: TypeAlias = Callable[["Job", Namespace], Summary | None]
+
+EXIT_BAD_INPUT = 2
+
+
+def run(program: Program) -> int:
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # see lowrank_io.runtime.threads
+    # Collecting garbage while numba loads, and again at exit, takes a quarter of a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    try:
+        command, arguments = parse(program, sys.argv[1:])
+        watchdog = Watchdog(program.name, bool(getattr(arguments, "checkpoint", None)))
+        _execute(command, arguments, watchdog)
+    except InputError as error:
+        return _leave(f"{program.name}: error: {error}", EXIT_BAD_INPUT)
+    except Stopped as stop:
+        return _leave(f"{program.name}: {stop}", EXIT_STOPPED)
+    except MemoryError:
+        return _leave(f"{program.name}: {OUT_OF_MEMORY}", 1)
+    except BrokenPipeError:  # `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    return 0
+
+
+def _leave(message: str, code: int) -> int:
+    """A launcher ends all ranks when one fails, so none may leave before rank 0 has said why."""
+    from lowrank_io.runtime.comm import world
+
+    try:
+        rank, wait = world().rank, world().barrier
+    except InputError:  # the ranks cannot reach each other
+        rank, wait = launched()[1], lambda: time.sleep(SECONDS_TO_LEAVE)
+    if rank == 0:
+        print(message, file=sys.stderr, flush=True)
+    wait()
+    return code
+
+
+def _execute(command: Command, arguments: Namespace, watchdog: Watchdog) -> None:
+    for options in command.options:
+        collect(options, arguments)
+    run_options = collect(RunOptions, arguments)
+
+    from lowrank_io.job import start_job
+    from lowrank_io.runtime.comm import world
+    from lowrank_io.runtime.failure import abort_on_failure
+    from lowrank_io.runtime.progress import Verbosity
+
+    comm = world()
+    verbosity = Verbosity(Verbosity.NORMAL + arguments.verbose - arguments.quiet)
+    with abort_on_failure(comm), start_job(comm, run_options, verbosity) as job:
+        watchdog.checkpoint = job.checkpoint
+        os.environ.setdefault("POLARS_MAX_THREADS", str(job.threads.count))
+        _check_files(job, command, arguments)
+        handler: Handler = pkgutil.resolve_name(command.run)
+        summary = handler(job, arguments)
+        job.checkpoint.remove()
+    if summary and comm.rank == 0:
+        print(summary.json() if arguments.json else summary.text, flush=True)
+
+
+def _check_files(job: "Job", command: Command, arguments: Namespace) -> None:
+    from lowrank_io.reading.paths import existing_files
+    from lowrank_io.storage.atomic import check_output
+
+    def named(role: str) -> list[str]:
+        values = (getattr(arguments, a.name) for a in command.arguments if a.role == role)
+        return [path for v in values if v for path in (v if isinstance(v, list) else [v])]
+
+    outputs = named("output") + ([str(job.checkpoint.path)] if job.checkpoint.path else [])
+    if len({os.path.realpath(path) for path in outputs}) < len(outputs):
+        raise InputError(f"{outputs[0]} is named for two outputs. Give each a file of its own.")
+    for path in outputs:
+        check_output(job.comm, path, existing_files(named("input")))

@@ -1,0 +1,89 @@
+"""The one way in for files: any format, any number of them, as a frame spread over the ranks."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lowrank_io.errors import InputError, did_you_mean
+from lowrank_io.job import Job, start_job
+from lowrank_io.options import collect
+from lowrank_io.read_options import ReadOptions
+from lowrank_io.reading import stored
+from lowrank_io.reading.binary import read_binary
+from lowrank_io.reading.paths import DataFile, Paths, as_list, expand
+from lowrank_io.reading.pieces import inspect_all
+from lowrank_io.reading.text.file import TextFile
+from lowrank_io.reading.text.matrix_market import read_matrix_market
+from lowrank_io.reading.text.reader import read_text
+from lowrank_io.runtime.comm import as_comm
+from lowrank_io.runtime.failure import abort_on_failure
+from lowrank_io.table.frame import Frame
+from lowrank_io.table.source import Source
+
+# A file is known by its first bytes, whatever its name.
+SIGNATURES = {
+    b"\x89HDF": "HDF5",
+    b"PAR1\x15": "Parquet",
+    b"\x93NUMPY": "npy",
+    b"PK\x03\x04": "npz",
+    b"%%MatrixMarket": "MatrixMarket",
+}
+OPENERS = {
+    "HDF5": stored.open_hdf5,
+    "Parquet": stored.open_parquet,
+    "npy": stored.open_npy,
+    "npz": stored.open_npz,
+}
+
+
+def import_file(path: Paths, comm: Any = None, **read_options: Any) -> Frame:
+    """Read files, folders or globs; the keywords are those of `ReadOptions`. Collective."""
+    known = [field.name for field in dataclasses.fields(ReadOptions)]
+    for name in read_options.keys() - known:
+        raise InputError(f"import_file has no option {name!r}.{did_you_mean(name, known)}")
+    options, comm = collect(ReadOptions, ReadOptions(**read_options)), as_comm(comm)
+    with abort_on_failure(comm), start_job(comm) as job:
+        return read_frame(job, path, options)
+
+
+def read_frame(job: Job, paths: Paths, options: ReadOptions, names: Sequence[str] = ()) -> Frame:
+    """Read one data set. The row that holds `names` is a text file's header. Collective."""
+    comm, typed = job.comm, as_list(paths)
+    files = comm.on_root(lambda: expand(typed))
+    formats = inspect_all(comm, _format, files)
+    for file, found in zip(files, formats, strict=True):
+        if found != formats[0]:
+            raise InputError(
+                f"{files[0].path} is {formats[0]} and {file.path} is {found}. The files of one "
+                "data set must be of one format."
+            )
+    source = _source(typed, options)
+    with job.stage("read", f"Reading {source.name}") as advance:
+        if formats[0] == "text":
+            return read_text(job, files, options, names, source, advance)
+        if formats[0] == "MatrixMarket":
+            return read_matrix_market(job, files, source, advance)
+        return read_binary(job, files, OPENERS[formats[0]], source)
+
+
+def _format(file: DataFile) -> str:
+    text = TextFile(file.path)
+    start = text.first_bytes()
+    found = next((name for magic, name in SIGNATURES.items() if start.startswith(magic)), "text")
+    if found in OPENERS and text.streamed:
+        raise InputError(f"{file.path} is compressed {found}. Decompress it first.")
+    return found
+
+
+def _source(paths: list[str], options: ReadOptions) -> Source:
+    missing: Any = () if options.na_values is None else options.na_values
+    relabel: Any = options.relabel or ()
+    return Source(
+        paths[0] + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""),
+        na_values=[str(v).strip() for v in ([missing] if np.isscalar(missing) else missing)],
+        relabel={str(old).strip(): str(new).strip() for old, new in dict(relabel).items()},
+        marks=options.decimal or ".",
+        date_format=options.date_format,
+    )

@@ -1,0 +1,1 @@
+"""Delimited, LIBSVM and MatrixMarket text."""

@@ -1,0 +1,249 @@
+"""Reads delimited and LIBSVM files, each rank parsing its own share of the bytes."""
+
+import os
+import re
+from collections import ChainMap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import TypeVar
+
+import numpy as np
+
+from lowrank_io.errors import InputError
+from lowrank_io.job import Job
+from lowrank_io.read_options import ReadOptions
+from lowrank_io.reading.paths import DataFile
+from lowrank_io.reading.pieces import (
+    REMEDY,
+    common_names,
+    deal,
+    inspect_all,
+    join_columns,
+    with_partitions,
+)
+from lowrank_io.reading.text.byte_ranges import Share, place_shares
+from lowrank_io.reading.text.dialect import SAMPLE_ROWS, Dialect, find_dialect
+from lowrank_io.reading.text.file import TextFile, check_encoding, count
+from lowrank_io.runtime.memory import BASE_BYTES, format_size
+from lowrank_io.runtime.progress import Advance
+from lowrank_io.table.columns import Numbers, join, narrowed
+from lowrank_io.table.frame import Frame
+from lowrank_io.table.names import Numbered
+from lowrank_io.table.source import Run, Source
+
+T = TypeVar("T")
+
+# A label or none, then a pair; a clock time such as `3 10:30,a` or `3 10:30:00` is no pair.
+LIBSVM_LINE = re.compile(r"[ \t]*([^\s:;\"]*[^\s:;\",][ \t]+)?(qid|\d+):[^\s:,;|]*(\s|#|$)")
+BYTES_A_CELL = 12  # of memory: between an integer's 4, twice while joining, and a string's 16
+BYTES_A_PAIR = 24
+
+
+@dataclass
+class Plan:
+    """What the first lines of a file say about the rest."""
+
+    data: DataFile
+    file: TextFile
+    dialect: Dialect | None  # None for LIBSVM
+    offset: int  # where the rows start
+    line: int
+    size: int  # bytes from there on; a lower bound for a compressed file on one rank
+    expansion: float  # bytes of memory for a byte of text
+    skipped: list[str]
+
+
+def read_text(
+    job: Job,
+    files: Sequence[DataFile],
+    options: ReadOptions,
+    names: Sequence[str],
+    source: Source,
+    advance: Advance,
+) -> Frame:
+    """Collective."""
+    comm = job.comm
+    # A file with few rows may not show that it has a header, so the largest one teaches the names.
+    largest = comm.on_root(lambda: max(files, key=lambda file: os.path.getsize(file.path)))
+    leader = comm.on_root(lambda: _plan(largest, options, names, comm.size > 1))
+    if leader and leader.dialect and leader.dialect.named:
+        names = leader.dialect.names
+
+    def plan_of(file: DataFile) -> Plan | None:
+        return leader if file == largest else _plan(file, options, names, comm.size > 1, leader)
+
+    found = inspect_all(comm, plan_of, files)
+    plans = [plan for plan in found if plan]
+    if not plans:
+        raise InputError(f"{source.name} is empty.")
+    source.notes += [
+        f"Skipped {f.path}: it is empty." for f, p in zip(files, found, strict=True) if not p
+    ]
+    source.notes += [note for plan in plans for note in plan.skipped]
+    for note in source.notes:
+        job.progress.warn(note)
+    need = sum(plan.size * plan.expansion for plan in plans) / comm.size
+    job.require_memory(need, f"Reading {source.name}", REMEDY)
+    source.untyped = True
+    read = _read_delimited if plans[0].dialect else _read_libsvm
+    return read(job, plans, options, source, advance)
+
+
+def _plan(
+    data: DataFile,
+    options: ReadOptions,
+    names: Sequence[str],
+    exact_size: bool,
+    leader: Plan | None = None,
+) -> Plan | None:
+    file = TextFile.inspect(data.path, check_encoding(options.encoding))
+    offset = _after_lines(file, options.skip_rows)
+    head = file.head(offset)
+    text = file.text(head)
+    lines = text.split("\n")
+    content = list(islice((line for line in lines if line.strip()[:1] not in "#"), SAMPLE_ROWS))
+    pairs = sum(map(_is_libsvm, content))
+    alone = sum(len(line.split()) == 1 and not re.search("[,;|:]", line) for line in content)
+    libsvm = not options.sep and pairs >= max((len(content) - alone) / 2, 1)
+    if leader and content and libsvm == bool(leader.dialect):
+        if libsvm or alone < len(content):
+            raise InputError(f"{leader.data.path} and {data.path} are not of one format.")
+        libsvm = True
+    dialect, skipped, line = None, [], options.skip_rows + 1
+    if libsvm:
+        cost = BYTES_A_PAIR * count(head, b":")
+    else:
+        if not (dialect := find_dialect(text, data.path, options, names)):
+            return None
+        if leader and not leader.dialect:
+            return None
+        skipped = [
+            f"Skipped {data.path}, line {line + index}, above the table: "
+            f"{lines[index].strip()[:60]!r}."
+            for index in dialect.skipped
+        ]
+        offset += sum(len(raw) + 1 for raw in head.split(b"\n")[: dialect.body])
+        line += dialect.body
+        cost = BYTES_A_CELL * len(dialect.names) * count(head, b"\n")
+    size = file.size() if exact_size or not file.streamed else os.path.getsize(data.path) + offset
+    return Plan(data, file, dialect, offset, line, max(size - offset, 0), cost / len(head), skipped)
+
+
+def _is_libsvm(line: str) -> bool:
+    words = line.partition("#")[0].split()[1:]
+    return bool(LIBSVM_LINE.match(line)) and sum(":" in word for word in words) >= 0.6 * len(words)
+
+
+def _after_lines(file: TextFile, lines: int) -> int:
+    each = (line for block in file.lines(0, None) for line in block.split(b"\n")[:-1])
+    return sum(len(line) + 1 for line in islice(each, lines))
+
+
+def _parse_shares(
+    job: Job, plans: list[Plan], parse: Callable[[Plan, int, bytes], T], advance: Advance
+) -> list[tuple[int, T]]:
+    """Return this rank's parsed blocks, each with the index of its file. Collective."""
+    ranges = deal(job.comm, [plan.size for plan in plans])
+    shares = {}
+    for index, part in ranges.items():
+        plan = plans[index]
+        stop = plan.offset + part.stop if part.stop < plan.size else None
+        separator = plan.dialect.separator if plan.dialect else None
+        start = plan.offset + part.start
+        shares[index] = Share(plan.file, start, stop, plan.line, separator)
+    place_shares(job.comm, shares)
+    parsed, done, held = [], 0, float(BASE_BYTES)
+    with job.comm.agree_on_errors():
+        for index, share in shares.items():
+            plan, records = plans[index], share.records()
+            while batch := list(islice(records, job.threads.count)):
+                done += (size := sum(len(block) for _, block in batch))
+                if (held := held + size * plan.expansion) > job.memory:
+                    raise InputError(
+                        f"Reading {plan.data.path} needs more than the {format_size(job.memory)} "
+                        f"that a rank has. {REMEDY} If more is free, say so with --memory."
+                    )
+                for result in job.threads.map(partial(_attempt, parse, plan), batch):
+                    if isinstance(result, InputError):
+                        raise result
+                    parsed.append((index, result))
+                advance(done / sum(map(len, ranges.values())))
+    return parsed
+
+
+def _attempt(
+    parse: Callable[[Plan, int, bytes], T], plan: Plan, record: tuple[int, bytes]
+) -> T | InputError:
+    """Threads finish in any order, and the first faulty line is the one to name."""
+    try:
+        return parse(plan, *record)
+    except InputError as error:
+        return error
+
+
+def _read_delimited(
+    job: Job, plans: list[Plan], options: ReadOptions, source: Source, advance: Advance
+) -> Frame:
+    from lowrank_io.reading.text.delimited import Rows, parse_block
+
+    comm, dialects = job.comm, [plan.dialect for plan in plans if plan.dialect]
+    names = common_names([plan.data for plan in plans], [dialect.names for dialect in dialects])
+    marks = set().union(*(dialect.marks for dialect in dialects))
+    unproven = ".," if dialects[0].separator == ";" else "."
+    source.marks = options.decimal or "".join(sorted(marks)) or unproven
+    for dialect in dialects:
+        dialect.marks = set(source.marks)
+
+    def parse(plan: Plan, line: int, block: bytes) -> Rows:
+        assert plan.dialect
+        return parse_block(plan.file, plan.dialect, line, block)
+
+    pieces, blank = [], []
+    for index, rows in _parse_shares(job, plans, parse, advance):
+        data = plans[index].data
+        pieces.append(with_partitions(data, names[index], rows.columns, len(rows.lines)))
+        rows.columns.clear()
+        source.runs.append(Run(data.path, "line", rows.lines))
+        blank += [f"{data.path}, line {line}" for line in rows.blank]
+    columns = join_columns(names[0], pieces)
+    if total := comm.sum(len(blank)):
+        first = next(lines[0] for lines in comm.gather(blank[:1]) if lines)
+        source.notes.append(
+            f"Skipped {total:,} blank line{'s' * (total > 1)} (the first: {first})."
+        )
+        job.progress.note(source.notes[-1])
+    for name in reversed(dialects[0].names[dialects[0].needed :]):
+        if comm.any(not columns[name].missing().all()):
+            break
+        del columns[name]
+        source.trailing = True
+    source.first_row = dialects[0].first_row if len(plans) == 1 else ()
+    return Frame(comm, columns, named=dialects[0].named, source=source)
+
+
+def _read_libsvm(
+    job: Job, plans: list[Plan], options: ReadOptions, source: Source, advance: Advance
+) -> Frame:
+    from scipy import sparse
+
+    from lowrank_io.reading.text.libsvm import SparseRows, parse_block
+
+    def parse(plan: Plan, line: int, block: bytes) -> SparseRows:
+        return parse_block(plan.data.path, line, block)
+
+    comm, parsed = job.comm, _parse_shares(job, plans, parse, advance)
+    source.runs = [Run(plans[index].data.path, "line", rows.lines) for index, rows in parsed]
+    blocks = [rows for _, rows in parsed]
+    indices = np.concatenate([np.empty(0, np.int32), *(rows.indices for rows in blocks)])
+    values = np.concatenate([np.empty(0), *(rows.values for rows in blocks)])
+    indptr = np.concatenate([[0], *(rows.lengths for rows in blocks)]).cumsum()
+    first_index = comm.min(int(indices.min(initial=1)))
+    width = comm.max(int(indices.max(initial=0))) + 1 - first_index
+    indices -= first_index
+    matrix = sparse.csr_array((values, indices, narrowed(indptr)), (len(indptr) - 1, width))
+    labels = join([Numbers(np.empty(0)), *(rows.labels for rows in blocks)])
+    assert isinstance(labels, Numbers)
+    labels.spellings = dict(ChainMap(*comm.gather(labels.spellings)))
+    return Frame(comm, {"C1": labels}, matrix, Numbered(width, first_index), "C1", False, source)

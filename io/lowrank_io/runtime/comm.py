@@ -1,0 +1,285 @@
+"""The ranks of a job and their collectives. Every call to MPI is in this module.
+
+All methods are collective unless they say otherwise. On one rank they return at once, which is why
+a plain process needs no MPI library.
+"""
+
+import functools
+import math
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from lowrank_io.arrays import Array, block, tiles
+from lowrank_io.errors import InputError
+from lowrank_io.runtime.launcher import launched
+
+T = TypeVar("T")
+
+# Open MPI refuses counts above 2³¹, so larger messages travel in pieces.
+PIECE_BYTES = 2**30
+
+
+@dataclass
+class Traffic:
+    """What one rank has spent on communication."""
+
+    messages: int = 0  # collectives joined, and point-to-point sends
+    bytes: int = 0  # array bytes sent or received, whichever is more
+    seconds: float = 0.0  # inside MPI, mostly waiting for slower ranks
+    processor: float = 0.0  # the part of `seconds` that this rank spent running
+
+
+@functools.cache
+def _mpi() -> Any:
+    from mpi4py import MPI
+
+    return MPI
+
+
+def _raw(array: Array) -> Array:
+    """View a contiguous array as bytes."""
+    return array.reshape(-1).view(np.uint8)
+
+
+class Comm:
+    """A group of ranks. `Comm()` is this process alone."""
+
+    def __init__(self, mpi_comm: Any = None) -> None:
+        self._comm = mpi_comm
+        self.rank: int = 0 if mpi_comm is None else mpi_comm.Get_rank()
+        self.size: int = 1 if mpi_comm is None else mpi_comm.Get_size()
+        self.traffic = Traffic()
+
+    def block(self, rows: int) -> slice:
+        """Return this rank's share of `rows` rows. Local."""
+        return block(rows, self.size, self.rank)
+
+    def span(self, local_rows: int) -> tuple[int, int]:
+        """Return the global index of this rank's first row, and the number of rows on all ranks."""
+        counts = self.stack(np.int64(local_rows))
+        return int(counts[: self.rank].sum()), int(counts.sum())
+
+    def stack(self, values: Any) -> Array:
+        """Give every rank all ranks' small arrays of one shape, along a new first axis."""
+        whole = np.empty((self.size, *np.shape(values)), values.dtype)
+        whole[self.rank] = values
+        if self.size > 1:
+            with self._counted(whole.nbytes):
+                self._comm.Allgather(_mpi().IN_PLACE, _raw(whole))
+        return whole
+
+    def sum(self, value: Any) -> Any:
+        """Add up a number or an array, elementwise."""
+        return self._reduce(value, "SUM")
+
+    def max(self, value: Any) -> Any:
+        return self._reduce(value, "MAX")
+
+    def min(self, value: Any) -> Any:
+        return self._reduce(value, "MIN")
+
+    def any(self, flag: bool) -> bool:
+        return bool(self.max(int(flag)))
+
+    def argmax(self, value: float) -> tuple[float, int]:
+        """Return the largest of the ranks' values and the lowest rank that holds it."""
+        if self.size == 1:
+            return value, 0
+        pair = np.array([(value, self.rank)], np.dtype("f8,i4", align=True))
+        with self._counted(pair.nbytes):
+            self._comm.Allreduce(_mpi().IN_PLACE, [pair, 1, _mpi().DOUBLE_INT], _mpi().MAXLOC)
+        return float(pair[0][0]), int(pair[0][1])
+
+    def broadcast(self, value: T, root: int = 0) -> T:
+        """Give every rank the root's object."""
+        if self.size == 1:
+            return value
+        with self._counted(getattr(value, "nbytes", 0)):
+            return self._comm.bcast(value, root)
+
+    def gather(self, value: T) -> list[T]:
+        """Give every rank all ranks' objects, in rank order. For megabytes at most."""
+        if self.size == 1:
+            return [value]
+        with self._counted(0):
+            values = self._comm.allgather(value)
+        self.traffic.bytes += sum(getattr(value, "nbytes", 0) for value in values)
+        return values
+
+    def concatenate(self, rows: Array, counts: Array | None = None) -> Array:
+        """Give every rank all ranks' rows of a numeric array, in rank order; `counts` if known."""
+        if self.size == 1:
+            return rows
+        counts = self.stack(np.int64(len(rows))) if counts is None else counts
+        whole = np.empty((counts.sum(), *rows.shape[1:]), rows.dtype)
+        whole[counts[: self.rank].sum() :][: len(rows)] = rows
+        self.complete(whole, counts)
+        return whole
+
+    def complete(self, whole: Array, counts: Array) -> None:
+        """Fill in the other ranks' rows of a contiguous array, where each has set `counts` rows."""
+        if self.size == 1:
+            return
+        if whole.nbytes <= PIECE_BYTES:
+            sizes = counts * math.prod(whole.shape[1:]) * whole.itemsize
+            with self._counted(whole.nbytes):
+                self._comm.Allgatherv(_mpi().IN_PLACE, [_raw(whole), sizes])
+            return
+        for rank, part in enumerate(np.split(whole, counts.cumsum()[:-1])):
+            for piece in tiles(part.nbytes, PIECE_BYTES):
+                with self._counted(piece.stop - piece.start):
+                    self._comm.Bcast(_raw(part)[piece], rank)
+
+    def exchange(self, rows: Array, counts: Sequence[int] | Array) -> tuple[Array, Array]:
+        """Send the first counts[0] rows to rank 0, the next counts[1] to rank 1, and so on.
+
+        Returns the rows received, in the order of their senders, and how many each sent.
+        """
+        sent = np.asarray(counts, np.int64)
+        if self.size == 1:
+            return rows, sent
+        received = np.empty_like(sent)
+        with self._counted(sent.nbytes):
+            self._comm.Alltoall(sent, received)
+        rows = np.ascontiguousarray(rows)
+        result = np.empty((received.sum(), *rows.shape[1:]), rows.dtype)
+        outgoing = np.split(rows, sent.cumsum()[:-1])
+        incoming = np.split(result, received.cumsum()[:-1])
+        self.transfer(dict(enumerate(outgoing)), dict(enumerate(incoming)))()
+        return result, received
+
+    def deal(self, values: Sequence[T]) -> list[T]:
+        """Send values[r] to rank r, and return what each rank sent here. Under a gigabyte."""
+        if self.size == 1:
+            return list(values)
+        with self._counted(sum(getattr(value, "nbytes", 0) for value in values)):
+            return self._comm.alltoall(values)
+
+    def transfer(self, send: dict[int, Array], receive: dict[int, Array]) -> Callable[[], None]:
+        """Start sending and receiving contiguous arrays, keyed by the other rank.
+
+        Returns the call that waits for the end. Only the ranks named take part.
+        """
+        if self.rank in send:
+            receive[self.rank][...] = send[self.rank]
+        requests = [
+            getattr(self._comm, start)(_raw(array)[piece], rank)
+            for start, arrays in (("Irecv", receive), ("Isend", send))
+            for rank, array in arrays.items()
+            for piece in tiles(array.nbytes, PIECE_BYTES)
+            if rank != self.rank
+        ]
+        sizes = [array.nbytes for rank, array in send.items() if rank != self.rank and array.size]
+
+        def wait() -> None:
+            if requests:
+                with self._counted(sum(sizes), len(sizes)):
+                    _mpi().Request.Waitall(requests)
+
+        return wait
+
+    def barrier(self) -> None:
+        if self.size > 1:
+            with self._counted(0):
+                self._comm.Barrier()
+
+    @contextmanager
+    def agree_on_errors(self) -> Iterator[None]:
+        """Run local work that may meet bad input or a failing disk; the body holds no collective.
+
+        If any rank fails, all ranks raise the lowest one's failure as an InputError.
+        """
+        failure: InputError | OSError | None = None
+        try:
+            yield
+        except (InputError, OSError) as error:
+            failure = error
+        if self.any(failure is not None):
+            messages = self.gather(_describe(failure) if failure else None)
+            raise InputError(next(filter(None, messages))) from failure
+
+    def on_root(self, work: Callable[[], T]) -> T:
+        """Run local work on rank 0, and give every rank its result or its error."""
+        result: Any = None
+        with self.agree_on_errors():
+            if self.rank == 0:
+                result = work()
+        return self.broadcast(result)
+
+    def gather_on_node(self, value: T) -> list[T]:
+        """Like `gather`, among the ranks that share this rank's memory."""
+        if self.size == 1:
+            return [value]
+        node = self._comm.Split_type(_mpi().COMM_TYPE_SHARED)
+        values = node.allgather(value)
+        node.Free()
+        return values
+
+    def abort(self, code: int) -> NoReturn:
+        """End every rank. Local."""
+        if self.size > 1:
+            time.sleep(0.2)  # MPICH's launcher drops output that an abort follows at once
+            self._comm.Abort(code)
+        os._exit(code)
+
+    def _reduce(self, value: Any, operation: str) -> Any:
+        if self.size == 1:
+            return value
+        result = np.array(value, order="C")
+        flat = result.reshape(-1)
+        for piece in tiles(flat.size, PIECE_BYTES // flat.itemsize):
+            with self._counted(flat[piece].nbytes):
+                self._comm.Allreduce(_mpi().IN_PLACE, flat[piece], getattr(_mpi(), operation))
+        return result if result.ndim else result.item()
+
+    @contextmanager
+    def _counted(self, size: int, messages: int = 1) -> Iterator[None]:
+        start, processor = time.perf_counter(), time.thread_time()
+        yield
+        self.traffic.processor += time.thread_time() - processor
+        self.traffic.messages += messages
+        self.traffic.bytes += size
+        self.traffic.seconds += time.perf_counter() - start
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}."
+    return str(error) or type(error).__name__
+
+
+def library_version() -> str | None:
+    """Name the MPI library that mpi4py loads, or None if there is none. Local."""
+    try:
+        return " ".join(_mpi().Get_library_version().splitlines()[0].strip("\0").split())
+    except (RuntimeError, ImportError):
+        return None
+
+
+@functools.cache
+def world() -> Comm:
+    """Return all ranks of the job, after checking that MPI sees what the launcher started."""
+    library = library_version()
+    comm = Comm(_mpi().COMM_WORLD if library else None)
+    started, _ = launched()
+    if started > 1 and started != comm.size:
+        sees = f"{library} sees {comm.size}" if library else "no MPI library can be loaded"
+        raise InputError(
+            f"The launcher started {started} processes, but {sees}, so each would run the whole "
+            "job. Use the mpiexec of the library that mpi4py loads, or the srun --mpi option that "
+            "suits it (pmi2 for MPICH, pmix for Open MPI)."
+        )
+    return comm
+
+
+def as_comm(comm: Any) -> Comm:
+    """Accept None (the world), an mpi4py communicator or a Comm. Local."""
+    if comm is None:
+        return world()
+    return comm if isinstance(comm, Comm) else Comm(comm)

@@ -1,0 +1,1 @@
+"""Writing files: atomically, and by all ranks."""

@@ -1,0 +1,67 @@
+"""Writes a frame as HDF5 from which the reader makes the same frame."""
+
+import numpy as np
+
+from lowrank_io.arrays import Array
+from lowrank_io.errors import InputError
+from lowrank_io.storage.atomic import PathLike
+from lowrank_io.storage.hdf5 import Json, Shard, Tree, write_tree
+from lowrank_io.storage.output import table_tree
+from lowrank_io.table.columns import Numbers, Text
+from lowrank_io.table.frame import Frame
+from lowrank_io.table.names import position_of
+
+
+def check_hdf5_name(path: PathLike) -> None:
+    if not str(path).lower().endswith((".h5", ".hdf5")):
+        raise InputError(f"convert writes HDF5, so {path} must end in .h5.")
+
+
+def write_frame(frame: Frame, path: PathLike) -> None:
+    """Collective."""
+    tree = _table(frame) if frame.matrix is None else _matrix(frame)
+    write_tree(frame.comm, path, tree | {"reading": Json(frame.source.recorded())})
+
+
+def _table(frame: Frame) -> Tree:
+    def values(name: str) -> Array:
+        column = frame.raw(name)
+        spelled = isinstance(column, Text) or column.decimals > 0
+        if name == frame.label_name and frame.comm.any(spelled):
+            return column.texts()
+        return frame.typed_values(name)
+
+    tree = table_tree({name: values(name) for name in frame.columns})
+    described = {"label": frame.label_name, "categorical": list(frame.source.categorical)}
+    return tree | described | {"named": frame.named}
+
+
+def _matrix(frame: Frame) -> Tree:
+    X, comm = frame.matrix, frame.comm
+    assert X is not None
+    if isinstance(X, np.ndarray):
+        tree: Tree = {"X": Shard(X)}
+    else:
+        ends = X.indptr[bool(comm.rank) :].astype(np.int64) + comm.span(X.nnz)[0]
+        index_type = np.int32 if X.shape[1] < 2**31 else np.int64
+        arrays = {
+            "data": X.data,
+            "indices": X.indices.astype(index_type, copy=False),
+            "indptr": ends,
+        }
+        tree = {
+            "X": {k: Shard(v) for k, v in arrays.items()} | {"shape": (frame.nrows, X.shape[1])}
+        }
+    if (first_index := getattr(frame.matrix_names, "first_index", None)) is not None:
+        tree["first_index"] = first_index
+    if frame.label_name and position_of(frame.matrix_names, frame.label_name) is not None:
+        raise InputError(
+            f"{frame.source.name} is a matrix that holds its label. Convert it without --y, and "
+            "give --y when training."
+        )
+    for name, column in frame.columns.items():
+        text = comm.any(isinstance(column, Text))
+        tree["y"] = Shard(column.texts() if text else frame.typed_values(name))
+        if not text and isinstance(column, Numbers):
+            tree["spellings"] = list(column.spellings.items())
+    return tree

@@ -1,0 +1,175 @@
+"""HDF5 files as nested dictionaries: written atomically by all ranks, read by slices.
+
+    dict -> group        array, Shard -> data set
+    number, text, bool -> attribute        anything else -> attribute holding JSON
+
+Rank 0 lays the file out; every rank then writes its shards at their offsets, so that no rank is a
+funnel and serial HDF5 is enough.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import h5py
+import numpy as np
+
+from lowrank_io.arrays import Array
+from lowrank_io.errors import InputError
+from lowrank_io.runtime.comm import Comm
+from lowrank_io.storage.atomic import PathLike, replacing, write_at, writing
+
+Tree: TypeAlias = dict[str, Any]
+
+FORMAT_VERSION = 1
+JSON_SUFFIX = ".json"
+
+
+@dataclass
+class Shard:
+    """This rank's rows of a data set whose blocks follow each other in rank order.
+
+    The type and the shape of a row must be the same on all ranks. Text is stored as UTF-8 bytes.
+    """
+
+    rows: Array
+
+
+@dataclass
+class Json:
+    """A dictionary to be stored as one attribute, not as a group."""
+
+    value: Any
+
+
+def write_tree(comm: Comm, path: PathLike, tree: Tree, kind: str | None = None) -> None:
+    """Replace `path` by the tree; a `kind` marks a model or a checkpoint. Collective."""
+    leaves = dict(_leaves(tree))
+    if kind:
+        leaves |= {"/kind": kind, "/format_version": FORMAT_VERSION}
+    shards = {name: _storable(v.rows) for name, v in leaves.items() if isinstance(v, Shard)}
+    for name, rows in shards.items():
+        if rows.dtype.kind == "S":
+            shards[name] = rows.astype(f"S{comm.max(rows.itemsize)}", copy=False)
+    spans = {name: comm.span(len(rows)) for name, rows in shards.items()}
+
+    def lay_out(temporary: Path) -> dict[str, int]:
+        # Through a Python file, a full disk is an OSError; HDF5's own driver can crash on it.
+        with writing(path), open(temporary, "w+b") as raw, h5py.File(raw, "w") as file:
+            for name, value in leaves.items():
+                if name not in shards:
+                    _write_leaf(file, name, value)
+            return {name: _reserve(file, name, shards[name], spans[name][1]) for name in shards}
+
+    with replacing(comm, path) as temporary:
+        offsets = comm.on_root(lambda: lay_out(temporary))
+        pieces = [
+            (offsets[name] + spans[name][0] * rows[:1].nbytes, rows.reshape(-1).view(np.uint8))
+            for name, rows in shards.items()
+            if rows.size
+        ]
+        with comm.agree_on_errors(), writing(path):
+            if pieces:
+                write_at(temporary, pieces)
+
+
+@contextmanager
+def open_tree(comm: Comm, path: PathLike, kind: str) -> Iterator[Tree]:
+    """Open a file that `write_tree` wrote. Collective; the body must hold no collective.
+
+    Data sets are left on disk: read one with `read_rows`.
+    """
+    with comm.agree_on_errors(), open(path, "rb"):
+        try:
+            with h5py.File(path, "r", locking=False) as file:
+                _check_kind(path, file.attrs, kind)
+                yield _read_group(file)
+        except (OSError, KeyError, RuntimeError) as error:
+            raise InputError(
+                f"{path} is not a whole {kind}: it is truncated, damaged or another kind of file "
+                f"({error})."
+            ) from error
+
+
+def read_rows(dataset: h5py.Dataset, rows: slice = slice(None)) -> Array:
+    """Read some rows of a data set; text comes back as str. Local."""
+    values = dataset[rows]
+    return np.strings.decode(values, "utf-8") if values.dtype.kind == "S" else values
+
+
+def read_whole(tree: Tree) -> Tree:
+    """Read every data set of an opened tree. Local."""
+
+    def read(value: Any) -> Any:
+        if isinstance(value, h5py.Dataset):
+            return read_rows(value)
+        return read_whole(value) if isinstance(value, dict) else value
+
+    return {name: read(value) for name, value in tree.items()}
+
+
+def plain(value: Any) -> Any:
+    """Turn a numpy value into one that JSON can hold; the `default` of `json.dumps`."""
+    return value.tolist()
+
+
+def _leaves(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in tree.items():
+        if isinstance(value, dict) and value:
+            yield from _leaves(value, f"{prefix}/{name}")
+        else:
+            yield f"{prefix}/{name}", value
+
+
+def _storable(array: Array) -> Array:
+    if array.dtype.kind in "UOT":
+        return np.array([text.encode() for text in array.tolist()], "S")
+    return np.ascontiguousarray(array)
+
+
+def _write_leaf(file: h5py.File, path: str, value: Any) -> None:
+    parent, _, name = path.rpartition("/")
+    group = file.require_group(parent or "/")
+    if isinstance(value, np.ndarray):
+        group[name] = _storable(value)
+    elif isinstance(value, str | int | float | np.number | np.bool_):
+        group.attrs[name] = str(value) if isinstance(value, str) else value
+    elif isinstance(value, tuple) and name == "shape":
+        group.attrs[name] = value
+    else:
+        value = value.value if isinstance(value, Json) else value
+        group.attrs[name + JSON_SUFFIX] = json.dumps(value, default=plain)
+
+
+def _reserve(file: h5py.File, name: str, rows: Array, total: int) -> int:
+    """Allocate a contiguous data set without filling it, and return where it starts."""
+    layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    shape = (total, *rows.shape[1:])
+    dataset = file.create_dataset(name, shape, rows.dtype, dcpl=layout, fill_time="never")
+    return dataset.id.get_offset() if dataset.size else 0
+
+
+def _check_kind(path: PathLike, attributes: Any, kind: str) -> None:
+    found = attributes.get("kind")
+    if found != kind:
+        instead = f"; it is a {found}" if isinstance(found, str) else ""
+        raise InputError(f"{path} is not a {kind}{instead}.")
+    if attributes["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {attributes['format_version']}, and this release reads up "
+            f"to {FORMAT_VERSION}. Upgrade lowrank-mpi."
+        )
+
+
+def _read_group(group: h5py.Group) -> Tree:
+    tree = {name: _read_group(v) if isinstance(v, h5py.Group) else v for name, v in group.items()}
+    for name, value in group.attrs.items():
+        if name.endswith(JSON_SUFFIX):
+            tree[name.removesuffix(JSON_SUFFIX)] = json.loads(value)
+        else:
+            tree[name] = value if isinstance(value, str) else value.tolist()
+    return tree

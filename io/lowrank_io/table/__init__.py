@@ -1,0 +1,1 @@
+"""Rows in memory: a frame, its columns, and what they hold."""

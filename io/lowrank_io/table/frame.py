@@ -1,0 +1,215 @@
+"""Rows spread over the ranks, in input order: rank 0 holds the first ones."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lowrank_io.arrays import Array, Matrix
+from lowrank_io.errors import InputError
+from lowrank_io.runtime.comm import Comm, as_comm
+from lowrank_io.table.columns import MISSING, Column, Numbers, Text, as_column
+from lowrank_io.table.from_python import Parts, fingerprint, take_apart
+from lowrank_io.table.names import header_names, is_header, no_such_column, position_of
+from lowrank_io.table.source import Run, Source
+
+
+@dataclass(eq=False, repr=False)
+class Frame:
+    """A table of `columns`, or a `matrix` and at most a label. Making one is collective."""
+
+    comm: Comm
+    columns: dict[str, Column]
+    matrix: Matrix | None = None  # dense or CSR
+    matrix_names: Sequence[str] = ()
+    label_name: str | None = None  # the label column that the format itself defines
+    named: bool = True  # False if the names are made up, so that only positions count
+    source: Source = field(default_factory=Source)
+    read_rows: Array | None = None  # after `take`: which rows, as this rank first held them
+    first: int = field(init=False)  # the global index of this rank's first row
+    nrows: int = field(init=False)  # on all ranks
+
+    def __post_init__(self) -> None:
+        self.first, self.nrows = self.comm.span(len(self))
+        if not self.source.runs:
+            self.source.runs = [Run("", "row", range(self.first + 1, self.first + len(self) + 1))]
+
+    @classmethod
+    def from_local(cls, X: Any, y: Any = None, comm: Any = None) -> "Frame":
+        """Join each rank's own rows: an array, a sparse matrix, or a DataFrame. Collective."""
+        comm = as_comm(comm)
+        with comm.agree_on_errors():
+            parts = take_apart(X, y)
+        shapes = comm.gather(parts.outline())
+        if any(shape != shapes[0] for shape in shapes):
+            raise InputError("The ranks passed rows with different columns to Frame.from_local.")
+        if parts.matrix is not None:
+            dtype = np.result_type(*comm.gather(parts.matrix.dtype))
+            parts.matrix = parts.matrix.astype(dtype, copy=False)
+        return cls.from_parts(comm, parts)
+
+    @classmethod
+    def from_columns(cls, comm: Comm, columns: Mapping[str, Any]) -> "Frame":
+        """Join each rank's own arrays. Collective."""
+        return cls(comm, {name: as_column(values) for name, values in columns.items()})
+
+    @classmethod
+    def from_parts(cls, comm: Comm, parts: Parts, source: Source | None = None) -> "Frame":
+        source = source or Source()
+        source.categorical, source.label_dtype = parts.categorical, parts.label_dtype
+        return cls(
+            comm, parts.columns, parts.matrix, parts.matrix_names, parts.label_name, parts.named,
+            source,
+        )  # fmt: skip
+
+    def __len__(self) -> int:
+        """This rank's rows."""
+        if self.matrix is not None:
+            return self.matrix.shape[0]
+        return len(next(iter(self.columns.values()), ()))
+
+    def __repr__(self) -> str:
+        return f"<Frame of {self.nrows:,} rows and {self.shape[1]:,} columns>"
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.nrows, len(self.columns) + len(self.matrix_names)
+
+    @property
+    def names(self) -> list[str]:
+        if getattr(self.matrix_names, "first_index", None) is not None:
+            return [*self.columns, *self.matrix_names]
+        return [*self.matrix_names, *self.columns]
+
+    def take(self, rows: Any) -> "Frame":
+        """Keep some of this rank's rows, given by indices, a mask or a slice. Collective."""
+        kept = np.arange(len(self))[rows if isinstance(rows, slice) or len(rows) else slice(0)]
+        return dataclasses.replace(
+            self,
+            columns={name: column.take(kept) for name, column in self.columns.items()},
+            matrix=None if self.matrix is None else self.matrix[kept],
+            read_rows=kept if self.read_rows is None else self.read_rows[kept],
+        )
+
+    def find(self, typed: str) -> str | None:
+        """Return the column's name as the frame spells it. Local."""
+        if typed in self.columns:
+            return typed
+        for names in (list(self.columns), self.matrix_names):
+            if (position := position_of(names, str(typed))) is not None:
+                return names[position]
+        return None
+
+    def resolve(self, typed: str) -> str:
+        """Like `find`, but an absent column is an error. Local."""
+        if (name := self.find(typed)) is None:
+            raise no_such_column(self.source.name, str(typed), self.names)
+        return name
+
+    def raw(self, name: str) -> Column:
+        """Return a column as it was written. Local."""
+        if name in self.columns or self.matrix is None:
+            return self.columns[name]
+        values = self.matrix[:, [position_of(self.matrix_names, name)]]
+        return Numbers((values if isinstance(values, np.ndarray) else values.toarray()).ravel())
+
+    def column(self, name: str) -> Column:
+        """Return a column with every spelling of a missing value taken as one. Local."""
+        column, more = self.raw(name), self.source.na_values
+        return column.without((*MISSING, *more) if isinstance(column, Text) else more)
+
+    def typed_values(self, name: str) -> Array:
+        """Return a column in one type: numbers where no id is lost, else text. Collective."""
+        comm, column = self.comm, self.raw(name)
+        if not comm.any(isinstance(column, Text)):
+            values = column.numbers()
+            kinds = comm.gather(values.dtype if len(values) else None)
+            return values.astype(
+                np.result_type(*[k for k in kinds if k] or [values.dtype]), copy=False
+            )
+        if self.source.untyped:
+            cells = self.column(name).as_text()
+            values = cells.numbers(self.source.marks)
+            words = not (np.isfinite(values) | cells.missing()).all()
+            if not comm.any(words or bool(cells.cells.str.contains(r"^(\+|0\d|-?\d{16,}$)").any())):
+                return values
+        return column.texts()
+
+    def where(self, row: int) -> str:
+        """Name the file and line of one of this rank's rows. Local."""
+        return self.source.where(row if self.read_rows is None else self.read_rows[row])
+
+    def first_of(self, flagged: Array, describe: Callable[[int], str]) -> str | None:
+        """Describe the first flagged row of all ranks, if there is one. Collective."""
+        mine = describe(int(flagged.argmax())) if flagged.any() else None
+        return next(filter(None, self.comm.gather(mine)), None)
+
+    def refuse(self, flagged: Array, fault: Callable[[int], str]) -> None:
+        """Raise an error that names the first flagged row, if there is one. Collective."""
+        if message := self.first_of(flagged, lambda row: f"{self.where(row)}: {fault(row)}"):
+            raise InputError(message[0].upper() + message[1:] if message[:4] == "row " else message)
+
+    def adopt_header(self, names: Sequence[str]) -> None:
+        """Make the file's first row the header, in place, if it holds `names`. Collective.
+
+        `import_file` cannot know them, and some headers look like data.
+        """
+        cells = self.source.first_row[: len(self.columns)]
+        if self.named or not cells or not is_header(cells, names):
+            return
+        rows = np.arange(len(self)) if self.read_rows is None else self.read_rows
+        held = sum(len(run.numbers) for run in self.source.runs)
+        holds_first = self.comm.span(held)[0] == 0
+        vars(self).update(vars(self.take((rows > 0) | (not holds_first))))
+        renamed = [*header_names(cells, self.source.name), *list(self.columns)[len(cells) :]]
+        self.columns, self.named = dict(zip(renamed, self.columns.values(), strict=True)), True
+
+    def to_pandas(self) -> Any:
+        """Give every rank the whole frame. Collective."""
+        import pandas as pd
+
+        whole = {}
+        for name in self.columns:
+            values = np.concatenate(self.comm.gather(self.typed_values(name)))
+            if values.dtype.kind in "OU":
+                values = values.astype(object)
+                values[values == ""] = None
+            whole[name] = values
+        table = pd.DataFrame(whole)
+        if self.matrix is None:
+            return table
+        names = list(self.matrix_names)
+        if isinstance(self.matrix, np.ndarray):
+            features = pd.DataFrame(self.comm.concatenate(self.matrix), columns=names)
+        else:
+            from scipy import sparse
+
+            stacked = sparse.vstack(self.comm.gather(self.matrix), format="csc")
+            features = pd.DataFrame(
+                {
+                    n: pd.arrays.SparseArray.from_spmatrix(stacked[:, [j]])
+                    for j, n in enumerate(names)
+                }
+            )
+        return pd.concat([features, table], axis=1)[self.names]
+
+
+def as_frame(comm: Comm, X: Any, y: Any = None) -> Frame:
+    """Take this rank's block of data that every rank holds whole; a frame passes. Collective."""
+    if isinstance(X, Frame):
+        if y is not None:
+            raise InputError("A frame holds its own labels: name their column, and pass no y.")
+        return X
+    with comm.agree_on_errors():
+        parts = take_apart(X, y)
+    if comm.size > 1:
+        prints = comm.gather((parts.outline(), fingerprint(parts)))
+        if any(other != prints[0] for other in prints):
+            raise InputError(
+                "The ranks passed different data. An array is the whole data set, the same on "
+                "every rank; pass rows that are spread over the ranks as Frame.from_local(X, y)."
+            )
+        parts = parts.take(comm.block(len(parts)))
+    return Frame.from_parts(comm, parts)

@@ -1,0 +1,1 @@
+"""The commands of mf-mpi. All handlers are collective."""

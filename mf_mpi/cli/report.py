@@ -1,0 +1,119 @@
+"""The `report` command: a model, and its errors on some ratings, as one HTML page."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lowrank_io.app.page import Page, require_plots
+from lowrank_io.app.summary import Summary, cell
+from lowrank_io.arrays import Array
+from lowrank_io.job import Job
+from lowrank_io.storage.atomic import write_text
+from mf_mpi import describe
+from mf_mpi.cli.inputs import read
+from mf_mpi.model import metrics
+from mf_mpi.model.model import Model, load
+from mf_mpi.model.prediction import predict
+from mf_mpi.options import RankingOptions
+
+STORED_SAMPLE = 200_000  # training ratings that are scored when no data is given
+RATING_BINS = 11
+MAPPED_ITEMS, NAMED_ITEMS = 1000, 12
+Bars = dict[str, float]
+
+
+def run(job: Job, arguments: Namespace) -> Summary:
+    require_plots()
+    model = load(job.comm, arguments.saved_model)
+    heading, scores, errors = "", {}, None
+    if arguments.data:
+        test = read(job, arguments)
+        heading = f"Scores on {', '.join(arguments.data)}"
+        scores = metrics.evaluate(job, model, test, RankingOptions())
+        if test.value is not None and not model.options.implicit:
+            users = model.users.codes(test.user_ids)[test.user]
+            errors = _errors(
+                job, model, users, model.items.codes(test.item_ids)[test.item], test.value
+            )
+    elif (history := model.history) and not model.options.implicit:
+        heading = "Errors on the training ratings, which flatter the model"
+        some = slice(None, None, 1 + model.summary["ratings"] // STORED_SAMPLE)
+        errors = _errors(
+            job, model, history.user_of_each()[some], history.items[some], history.values[some]
+        )
+
+    def draw() -> list[str]:
+        page, summary = Page(f"Recommender: {Path(arguments.saved_model).name}"), model.summary
+        page.section("Summary")
+        page.facts(describe.model_lines(summary))
+        for note in summary["notes"]:
+            page.paragraph(note)
+        page.section(heading)
+        if scores:
+            names = ("rows", "unknown_share", *describe.MEASURES)
+            page.facts([(name, scores[name]) for name in names if scores.get(name) is not None])
+            page.paragraph("")
+        if errors:
+            _bars(page, "Error by rating", "rating", errors[0])
+            _bars(page, "Error by how active the user is", "training ratings, at least", errors[1])
+        page.section("Learning")
+        if summary.get("curve"):
+            _curve(page, summary)
+        if model.factors.item_factors.shape[1] > 1 and len(model.items) > 2:
+            _item_map(page, model)
+        if "stages" in summary:
+            page.times(summary["stages"], ("read", "partition", "descent"))
+        return [page.html()]
+
+    write_text(job.comm, arguments.output, draw)
+    return Summary({"output": arguments.output}, f"Wrote {arguments.output}.")
+
+
+def _errors(job: Job, model: Model, users: Array, items: Array, truth: Array) -> tuple[Bars, Bars]:
+    """Return the RMSE by rating, and by the user's number of training ratings. Collective."""
+    comm, squares = job.comm, (predict(job, model, users, items)[0] - truth).astype(float) ** 2
+
+    def by_bin(values: Array, edges: Array) -> Bars:
+        bins = np.maximum(np.searchsorted(edges, values, side="right") - 1, 0)
+        rows, sums = comm.sum(
+            np.array([np.bincount(bins, w, len(edges)) for w in (None, squares)], float)
+        )
+        return {f"{e:.4g}": (s / n) ** 0.5 for e, s, n in zip(edges, sums, rows, strict=True) if n}
+
+    ratings = np.unique(comm.concatenate(np.unique(truth)[: RATING_BINS + 1]))
+    if len(ratings) > RATING_BINS:
+        ratings = np.linspace(ratings[0], comm.max(truth.max(initial=ratings[0])), RATING_BINS)[:-1]
+    activity = np.append(comm.concatenate(model.user_counts), 0)[users]
+    return by_bin(truth, ratings), by_bin(
+        activity, np.array([0, 1, 3, 10, 30, 100, 300, 1000, 3000])
+    )
+
+
+def _bars(page: Page, caption: str, label: str, bars: Bars) -> None:
+    with page.chart(caption, label, "RMSE") as axes:
+        axes.bar(list(bars), list(bars.values()), 0.7)
+
+
+def _curve(page: Page, summary: dict[str, Any]) -> None:
+    with page.chart("Learning curves", "epoch", summary["loss"]) as axes:
+        for name in ("training", "held_out"):
+            if points := [(e["epoch"], e[name]) for e in summary["curve"] if e[name] is not None]:
+                axes.plot(*np.transpose(points), ".-", label=name.replace("_", " "))
+
+
+def _item_map(page: Page, model: Model) -> None:
+    """The most rated items, on the two directions in which their factors vary most."""
+    popular = np.argsort(-model.item_counts.astype(np.int64), kind="stable")[:MAPPED_ITEMS]
+    factors = model.factors.item_factors[popular]
+    left, lengths, _ = np.linalg.svd(factors - factors.mean(axis=0), full_matrices=False)
+    places, counts = left[:, :2] * lengths[:2], model.item_counts[popular]
+    with page.chart("Map of the most rated items", "first direction", "second direction") as axes:
+        axes.scatter(*places.T, 3 + 40 * counts / counts.max(), alpha=0.35, linewidths=0)
+        taken: set[tuple[float, ...]] = set()
+        for item, place in zip(popular, places, strict=True):
+            square = tuple(place // (1e-9 + np.ptp(places, axis=0) / 4))
+            if square not in taken and len(taken) < NAMED_ITEMS:  # so that names do not collide
+                taken.add(square)
+                axes.annotate(cell(model.items.texts[item])[:24], place, fontsize=8)

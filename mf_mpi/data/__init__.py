@@ -1,0 +1,1 @@
+"""From a frame to ratings that are sorted by user and spread over the ranks."""

@@ -1,0 +1,252 @@
+"""Ratings sorted by user, and spread over the ranks by blocks of users.
+
+Everything starts from this form: the grid, the folds, the neighbourhood method and the model file.
+A user's ratings keep the order of the input, so nothing here depends on the rank count.
+"""
+
+import dataclasses
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from lowrank_io.arrays import Array, block
+from lowrank_io.job import Job
+from lowrank_io.runtime.comm import Comm
+from lowrank_io.runtime.jit import compiled
+from lowrank_io.storage.checkpoint import fingerprint
+
+# Less work than this is not worth waking a thread for.
+RATINGS_A_THREAD = 50_000
+# The automatic number of blocks is this times a power of two, so 2, 3, 4 or 6 workers share evenly.
+FEWEST_BLOCKS = 12
+MOST_BLOCKS = 3072
+# More blocks allow more ranks, and keep a block of users in cache; fewer give longer cells, which
+# reuse their items more often.
+RATINGS_A_CELL = 1024
+FEWEST_RATINGS_A_CELL = 256
+USERS_A_BLOCK = 1024
+
+
+@dataclass
+class History:
+    comm: Comm
+    edges: Array  # the first user of each block, then the number of users; the same on all ranks
+    item_count: int
+    starts: Array  # local: where each of this rank's users begins in `items` and `values`
+    items: Array
+    values: Array
+
+    @property
+    def blocks(self) -> int:
+        return len(self.edges) - 1
+
+    @property
+    def user_count(self) -> int:
+        return int(self.edges[-1])
+
+    @functools.cached_property
+    def bounds(self) -> Array:
+        """The first user of each rank, then the number of users."""
+        return rank_bounds(self.edges, self.comm.size)
+
+    @property
+    def users(self) -> slice:
+        """This rank's users."""
+        return slice(*self.bounds[self.comm.rank : self.comm.rank + 2].tolist())
+
+    def block_users(self) -> list[slice]:
+        """Return the users of each of this rank's blocks, counted from its first user."""
+        own = self.comm.block(self.blocks)
+        edges = (self.edges[own.start : own.stop + 1] - self.edges[own.start]).tolist()
+        return list(map(slice, edges[:-1], edges[1:]))
+
+    def user_counts(self) -> Array:
+        """Local."""
+        return np.diff(self.starts)
+
+    def item_counts(self) -> Array:
+        """Collective."""
+        return self.comm.sum(count(self.items, self.item_count))
+
+    def user_of_each(self) -> Array:
+        """Return the user of each local rating."""
+        return np.arange(self.users.start, self.users.stop, dtype=np.int32).repeat(
+            self.user_counts()
+        )
+
+    def select(self, kept: Array) -> "History":
+        """Keep the ratings that a mask names. Every user stays where it is. Local."""
+        starts = _kept_starts(self.starts, kept)
+        return dataclasses.replace(
+            self, starts=starts, items=self.items[kept], values=self.values[kept]
+        )
+
+    def sum_blocks(self, figures: Array) -> Array:
+        """Add up one row of figures a block, in an order that no rank count changes. Collective."""
+        every = np.zeros((self.blocks, *figures.shape[1:]))
+        every[self.comm.block(self.blocks)] = figures
+        return self.comm.sum(every).sum(axis=0)
+
+    def fingerprint(self) -> int:
+        """Collective."""
+        bits = self.items.view(np.uint32), self.values.view(f"u{self.values.itemsize}")
+        return fingerprint(self.comm, _digests(self.starts, *bits))
+
+    def merged(self, job: Job, later: "History") -> "History":
+        """Add ratings that line up with these; they replace any of the same pair. Collective."""
+        users = np.concatenate([self.user_of_each(), later.user_of_each()])
+        items = np.concatenate([self.items, later.items])
+        values = np.concatenate([self.values, later.values])
+        return by_user(job, users, items, values, (later.user_count, later.item_count), later.edges)
+
+    def transposed(self, job: Job, blocks: int | Array = -1) -> "History":
+        """Return the same ratings with users and items in each other's place. Collective."""
+        shape = (self.item_count, self.user_count)
+        return by_user(job, self.items, self.user_of_each(), self.values, shape, blocks)
+
+
+def by_user(
+    job: Job, users: Array, items: Array, values: Array, shape: tuple[int, int],
+    blocks: int | Array = -1,
+) -> History:  # fmt: skip
+    """Sort local (user, item, value) rows, and send them to their owners. Collective.
+
+    Of a repeated pair the last counts. `shape` is the number of users and of items. `blocks` is
+    their number, −1 for automatic, or the edges of another history to line up with.
+    """
+    comm, threads = job.comm, job.threads
+    shares = threads.split(lambda rows: rows, len(users), RATINGS_A_THREAD)
+    counts = np.array(threads.map(lambda rows: count(users[rows], shape[0]), shares))
+    local_counts = counts.sum(axis=0)
+    starts = offsets(local_counts)
+    cursors = starts[:-1] + counts.cumsum(axis=0) - counts
+    pairs, bits = np.empty((len(users), 2), np.int32), values.view(np.int32)
+
+    def scatter(share: int) -> None:
+        rows = shares[share]
+        _scatter(users[rows], items[rows], bits[rows], cursors[share], pairs)
+
+    threads.map(scatter, range(len(shares)))
+    if isinstance(blocks, np.ndarray):
+        edges = np.append(blocks[:-1], shape[0])
+    else:
+        edges = balanced_edges(comm.sum(local_counts), shape[1], blocks)
+    bounds = rank_bounds(edges, comm.size)
+    pairs, _ = comm.exchange(pairs, np.diff(starts[bounds]))
+    received, _ = comm.exchange(local_counts, np.diff(bounds))
+    runs = received.reshape(comm.size, -1)  # by sender and user
+    run_starts = offsets(received)[:-1].reshape(runs.shape)
+    merged = np.empty(len(pairs), np.int32), np.empty(len(pairs), np.float32)
+    history = History(comm, edges, shape[1], offsets(runs.sum(axis=0)), *merged)
+
+    def merge(share: slice) -> int:
+        cuts = np.searchsorted(history.starts, [share.start, share.stop])
+        out = history.starts, history.items, history.values.view(np.int32)
+        return _merge(pairs, runs, run_starts, cuts[0], cuts[1], shape[1], *out)
+
+    repeats = sum(threads.split(merge, len(pairs), RATINGS_A_THREAD))
+    pairs = pairs[:0].copy()
+    return history.select(history.items >= 0) if repeats else history
+
+
+def automatic_blocks(ratings: int, users: int, items: int) -> int:
+    """Choose the side of the grid from the data alone."""
+    for_cache = min(2 * users / USERS_A_BLOCK, math.sqrt(ratings / FEWEST_RATINGS_A_CELL))
+    wanted = min(max(math.sqrt(ratings / RATINGS_A_CELL), for_cache), MOST_BLOCKS, items / 8)
+    if wanted < FEWEST_BLOCKS:
+        return max(1, min(FEWEST_BLOCKS, items // 8))
+    return FEWEST_BLOCKS << int(math.log2(wanted / FEWEST_BLOCKS))
+
+
+def rank_bounds(edges: Array, ranks: int) -> Array:
+    """Return the first user of each rank, then the number of users."""
+    return edges[[block(len(edges) - 1, ranks, rank).start for rank in range(ranks + 1)]]
+
+
+def offsets(counts: Array) -> Array:
+    """Return where each of some consecutive runs starts, and where the last one ends."""
+    starts = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=starts[1:])
+    return starts
+
+
+def joined_ranges(firsts: Array, sizes: Array) -> Array:
+    """Return the positions of several runs, one run after another."""
+    starts = offsets(sizes)
+    return np.arange(starts[-1]) + (firsts - starts[:-1]).repeat(sizes)
+
+
+def balanced_edges(user_counts: Array, items: int, blocks: int) -> Array:
+    """Cut the users into blocks with equal numbers of ratings; −1 blocks is automatic."""
+    starts = offsets(user_counts)
+    if blocks < 0:
+        blocks = automatic_blocks(int(starts[-1]), len(user_counts), items)
+    blocks = max(1, min(blocks, items // 2))  # bpr compares the items of a column
+    edges = np.searchsorted(starts, np.arange(blocks + 1) * starts[-1] // blocks)
+    edges[-1] = len(user_counts)
+    return edges
+
+
+@compiled()
+def count(codes: Array, size: int) -> Array:
+    """numpy's bincount, without its 64-bit copy of the codes."""
+    counts = np.zeros(size, np.int64)
+    for code in codes:
+        counts[np.uint32(code)] += 1
+    return counts
+
+
+@compiled()
+def _scatter(users: Array, items: Array, bits: Array, cursors: Array, pairs: Array) -> None:
+    for n in range(len(users)):
+        user = np.uint32(users[n])
+        place = np.uint64(cursors[user])
+        pairs[place, 0], pairs[place, 1] = items[n], bits[n]
+        cursors[user] += 1
+
+
+@compiled()
+def _merge(
+    pairs: Array, runs: Array, run_starts: Array, first: int, stop: int, item_count: int,
+    starts: Array, items: Array, bits: Array,
+) -> int:  # fmt: skip
+    """Join each user's runs. A rating that a later one replaces gets item −1; count those."""
+    latest = np.zeros(item_count, np.int64)  # one past the item's latest place
+    repeats = 0
+    for user in range(first, stop):
+        start = place = starts[user]
+        for sender in range(len(runs)):
+            for n in range(run_starts[sender, user], run_starts[sender, user] + runs[sender, user]):
+                item = np.uint32(pairs[np.uint64(n), 0])
+                if latest[item] > start:
+                    items[latest[item] - 1] = -1
+                    repeats += 1
+                items[np.uint64(place)], bits[np.uint64(place)] = item, pairs[np.uint64(n), 1]
+                place += 1
+                latest[item] = place
+    return repeats
+
+
+@compiled()
+def _digests(starts: Array, items: Array, bits: Array) -> Array:
+    """Hash each user's ratings, in their order."""
+    digests = np.zeros(len(starts) - 1, np.uint64)
+    for user in range(len(digests)):
+        digest, half = np.uint64(1), np.uint64(32)
+        for n in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
+            digest ^= digest >> half ^ (np.uint64(bits[n]) << half | np.uint64(items[n]))
+            digest *= np.uint64(0x9E3779B97F4A7C15)
+        digests[user] = digest
+    return digests
+
+
+@compiled()
+def _kept_starts(starts: Array, kept: Array) -> Array:
+    result = np.zeros_like(starts)
+    for user in range(len(starts) - 1):
+        result[user + 1] = result[user]
+        for n in range(starts[user], starts[user + 1]):
+            result[user + 1] += kept[n]
+    return result

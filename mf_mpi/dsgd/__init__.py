@@ -1,0 +1,1 @@
+"""Distributed stochastic gradient descent, by rotating blocks (Gemulla et al.)."""

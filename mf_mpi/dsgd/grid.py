@@ -1,0 +1,187 @@
+"""The B × B grid of cells that DSGD works through.
+
+A row of the grid is a block of consecutive users, and a column is a set of items. A rank holds the
+cells of its own rows. A cell lists its ratings in random order, the held-out ones last. Every draw
+is keyed by the user and the item, so the grid does not depend on the rank count.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lowrank_io.arrays import Array
+from lowrank_io.job import Job
+from lowrank_io.runtime.jit import compiled
+from lowrank_io.runtime.keyed_random import hashed
+from mf_mpi.data.by_user import RATINGS_A_THREAD, History, joined_ranges, offsets
+from mf_mpi.streams import Stream
+
+START, HELD, END = range(3)
+# Draws before giving up on a user who has nearly every item of a column.
+NEGATIVE_TRIES = 8
+
+
+@dataclass
+class Columns:
+    """Which items form each column. The same on all ranks."""
+
+    of_item: Array
+    members: Array  # the items, column after column
+    starts: Array
+
+    @classmethod
+    def from_labels(cls, of_item: Array, blocks: int) -> "Columns":
+        of_item = of_item.astype(np.uint16)
+        members = np.argsort(of_item, kind="stable")
+        return cls(of_item, members, np.searchsorted(of_item[members], np.arange(blocks + 1)))
+
+    @classmethod
+    def balanced(cls, item_counts: Array, blocks: int) -> "Columns":
+        """Give each item, most rated first, to the column that has the fewest ratings so far."""
+        return cls.from_labels(
+            _deal(np.argsort(-item_counts, kind="stable"), item_counts, blocks), blocks
+        )
+
+    @classmethod
+    def random(cls, item_count: int, blocks: int, seed: int, epoch: int) -> "Columns":
+        draws = hashed(np.arange(item_count), seed, Stream.COLUMNS, epoch) >> np.uint64(32)
+        return cls.from_labels(draws * np.uint64(blocks) >> np.uint64(32), blocks)
+
+
+@dataclass
+class Probe:
+    """Ratings that are only measured, as entries like the grid's."""
+
+    entries: Array
+    starts: Array  # where each local row of the grid starts, and the last one ends
+
+    @classmethod
+    def from_history(cls, history: History, payload: Array) -> "Probe":
+        users = history.user_of_each() - np.int32(history.users.start)
+        entries = np.stack([users, history.items, payload.view(np.int32)], axis=1)
+        firsts = [rows.start for rows in history.block_users()]
+        return cls(entries.view(np.uint32), history.starts[[*firsts, -1]])
+
+
+@dataclass
+class Grid:
+    columns: Columns
+    entries: Array  # local (user, item, payload) rows; users count from this rank's first
+    # For each local row and each column: where the cell starts, its held-out part starts, it ends.
+    cuts: Array
+
+    @property
+    def blocks(self) -> int:
+        return self.cuts.shape[1]
+
+    def held_out(self) -> Probe:
+        firsts, sizes = self.cuts[..., HELD].ravel(), np.diff(self.cuts[..., HELD:]).ravel()
+        entries = self.entries.take(joined_ranges(firsts, sizes), axis=0)
+        return Probe(entries, offsets(sizes)[:: self.blocks].copy())
+
+
+def build_grid(
+    job: Job, history: History, columns: Columns, payload: Array, held_share: float, seed: int
+) -> Grid:
+    """Sort the ratings into cells, with four bytes of `payload` each. Local."""
+    rows = history.block_users()
+    entries = np.empty((len(payload), 3), np.uint32)
+    cuts = np.empty((len(rows), history.blocks, 3), np.int64)
+    key, first_user = hashed(0, seed, Stream.CELLS)[0], history.users.start
+    ratings = history.starts, history.items.view(np.uint32), payload.view(np.uint32)
+
+    def fill(share: slice) -> None:
+        for row in range(share.start, share.stop):
+            users = rows[row].start, rows[row].stop, first_user
+            _fill_row(*ratings, *users, columns.of_item, held_share, key, entries, cuts[row])
+
+    job.threads.split(fill, len(rows), len(rows) * RATINGS_A_THREAD // max(1, len(payload)))
+    return Grid(columns, entries, cuts)
+
+
+def draw_negatives(job: Job, history: History, columns: Columns, seed: int, epoch: int) -> Array:
+    """For each rating, draw an item of the same column that its user lacks. Local."""
+    negatives = np.empty(len(history.items), np.uint32)
+    key, first_user = hashed(0, seed, Stream.NEGATIVES, epoch)[0], history.users.start
+    ratings = history.starts, history.items.view(np.uint32)
+    dealt = columns.of_item, columns.members, columns.starts
+
+    def draw(share: slice) -> None:
+        first, stop = np.searchsorted(history.starts, [share.start, share.stop])
+        _draw_negatives(*ratings, first, stop, first_user, *dealt, key, negatives)
+
+    job.threads.split(draw, len(negatives), RATINGS_A_THREAD)
+    return negatives
+
+
+@compiled()
+def _deal(order: Array, counts: Array, blocks: int) -> Array:
+    loads, of_item = np.zeros(blocks, np.int64), np.zeros(len(order), np.int64)
+    for item in order:
+        lightest = 0
+        for column in range(blocks):
+            if loads[column] < loads[lightest]:
+                lightest = column
+        of_item[item] = lightest
+        loads[lightest] += counts[item] + 1
+    return of_item
+
+
+@compiled(inline="always")
+def _mixed(key: np.uint64, user: int, item: int) -> np.uint64:
+    bits = (np.uint64(user) << np.uint64(32) | np.uint64(item)) * np.uint64(0x9E3779B97F4A7C15)
+    bits += key
+    bits = (bits ^ bits >> np.uint64(32)) * np.uint64(0xBF58476D1CE4E5B9)
+    return bits ^ bits >> np.uint64(32)
+
+
+@compiled()
+def _fill_row(
+    starts: Array, items: Array, payload: Array, first: int, stop: int, first_user: int,
+    column_of: Array, held_share: float, key: np.uint64, entries: Array, cuts: Array,
+) -> None:  # fmt: skip
+    """A counting sort by column and held-out flag, which shuffles as it inserts (Fisher-Yates)."""
+    half, held_below = np.uint64(32), np.uint64(held_share * 2.0**32)
+    sizes = np.zeros((len(cuts), 2), np.uint64)
+    for user in range(first, stop):
+        for n in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
+            held = _mixed(key, first_user + user, items[n]) >> half < held_below
+            sizes[column_of[items[n]], np.uint8(held)] += np.uint64(1)
+    place = starts[first]
+    for column in range(len(cuts)):
+        for cut in range(END):
+            cuts[column, cut] = place
+            place += np.int64(sizes[column, cut])
+            sizes[column, cut] = 0
+        cuts[column, END] = place
+    for user in range(first, stop):
+        for n in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
+            bits = _mixed(key, first_user + user, items[n])
+            column, part = column_of[items[n]], np.uint8(bits >> half < held_below)
+            start, size = np.uint64(cuts[column, part]), sizes[column, part]
+            sizes[column, part] = size + np.uint64(1)
+            end, chosen = start + size, start + (np.uint32(bits) * sizes[column, part] >> half)
+            for field in range(3):
+                entries[end, field] = entries[chosen, field]
+            entries[chosen, 0], entries[chosen, 1], entries[chosen, 2] = user, items[n], payload[n]
+
+
+@compiled()
+def _draw_negatives(
+    starts: Array, items: Array, first: int, stop: int, first_user: int,
+    column_of: Array, members: Array, column_starts: Array, key: np.uint64, negatives: Array,
+) -> None:  # fmt: skip
+    owner = np.zeros(len(column_of), np.int32)  # one more than the latest user to have the item
+    for user in range(first, stop):
+        own = range(np.uint64(starts[user]), np.uint64(starts[user + 1]))
+        for n in own:
+            owner[items[n]] = user + 1
+        for n in own:
+            start, end = column_starts[column_of[items[n]]], column_starts[column_of[items[n]] + 1]
+            negatives[n], bits = items[n], key
+            for _ in range(NEGATIVE_TRIES):
+                bits = _mixed(bits, first_user + user, items[n])
+                other = members[start + (np.int64(bits >> np.uint64(33)) * (end - start) >> 31)]
+                if owner[other] != user + 1:
+                    negatives[n] = other
+                    break

@@ -1,0 +1,85 @@
+"""The ratings of one training, laid out once for any number of runs with other options."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from lowrank_io.arrays import Array
+from lowrank_io.job import Job
+from lowrank_io.runtime.jit import REORDER, compiled
+from mf_mpi.data.by_user import History
+from mf_mpi.dsgd.grid import Columns, Grid, build_grid
+from mf_mpi.dsgd.rotation import Rotation
+
+# More held-out ratings give a steadier signal to stop on, but are learned only late.
+HELD_SHARE = 0.05
+HELD_RATINGS = (500, 200_000)
+MOST_HELD_SHARE = 0.2
+FEWEST_TO_HOLD_OUT = 200
+
+
+@dataclass
+class Scale:
+    """The training ratings' distribution."""
+
+    mean: float
+    deviation: float
+    low: float
+    high: float
+
+    @classmethod
+    def measure(cls, history: History) -> "Scale":
+        """Collective."""
+        comm, values, starts = history.comm, history.values, history.starts
+        low = comm.min(float(values.min(initial=np.inf)))
+        high = comm.max(float(values.max(initial=-np.inf)))
+        parts = (values[starts[rows.start] : starts[rows.stop]] for rows in history.block_users())
+        moments = np.array([_moments(part, low) for part in parts]).reshape(-1, 3)
+        count, first, second = history.sum_blocks(moments).tolist()
+        variance = max(0.0, second / count - (first / count) ** 2)
+        return cls(low + first / count, math.sqrt(variance), low, high)
+
+
+class Problem:
+    def __init__(
+        self, job: Job, history: History, seed: int, hold_out: bool, scale: Scale,
+        item_counts: Array | None = None,
+    ) -> None:  # fmt: skip
+        """Collective."""
+        self.job, self.history, self.seed, self.scale = job, history, seed, scale
+        item_counts = history.item_counts() if item_counts is None else item_counts
+        # A row whose count is set to zero stays as it is.
+        self.user_counts = history.user_counts().astype(np.float64)
+        self.item_counts = item_counts.astype(np.float64)
+        self.ratings = int(self.item_counts.sum())
+        self.columns = Columns.balanced(self.item_counts, history.blocks)
+        self.rotation = Rotation(job, history.blocks, self.ratings)
+        held = np.clip(HELD_SHARE * self.ratings, *HELD_RATINGS)
+        enough = hold_out and self.ratings >= FEWEST_TO_HOLD_OUT
+        self.held_share = min(float(held) / self.ratings, MOST_HELD_SHARE) if enough else 0.0
+
+    @functools.cached_property
+    def grid(self) -> Grid:
+        """The grid whose payload is the rating. Local."""
+        history = self.history
+        return build_grid(
+            self.job, history, self.columns, history.values, self.held_share, self.seed
+        )
+
+
+def sparsity(history: History, item_counts: Array) -> float:
+    """Return the ratings' mean 1/√n, of their users plus of their items. Collective."""
+    roots = np.sqrt(history.user_counts())
+    users = history.sum_blocks(np.array([roots[rows].sum() for rows in history.block_users()]))
+    return float((users + np.sqrt(item_counts).sum()) / item_counts.sum())
+
+
+@compiled(fastmath=REORDER)
+def _moments(values: Array, origin: float) -> tuple[float, float, float]:
+    first = second = 0.0
+    for n in range(len(values)):
+        first += values[n] - origin
+        second += (values[n] - origin) ** 2
+    return float(len(values)), first, second

@@ -1,0 +1,86 @@
+"""Making and preparing the rows that the compiled loops update."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from lowrank_io.arrays import Array
+from lowrank_io.runtime.jit import compiled
+from mf_mpi.dsgd.loops import LANES, STEP
+
+
+class Steps(NamedTuple):
+    """One epoch's step and penalty for a row with n ratings.
+
+    step = rate / √(1 + n / settled), for a bias without the root
+    penalty = flat + root / √n + once / n
+    """
+
+    rate: float
+    settled: float = math.inf
+    flat: float = 0.0
+    root: float = 0.0
+    once: float = 0.0
+
+
+def row_width(factors: int) -> int:
+    return LANES * (1 + math.ceil(factors / LANES))
+
+
+def new_rows(count: int, factors: int) -> Array:
+    """Return zeroed rows that start on cache lines."""
+    size = count * row_width(factors)
+    memory = np.zeros(size + LANES, np.float32)
+    skip = -memory.ctypes.data // memory.itemsize % LANES
+    return memory[skip : skip + size].reshape(count, row_width(factors))
+
+
+def factors_of(rows: Array, factors: int) -> Array:
+    return rows[..., LANES : LANES + factors]
+
+
+def set_steps(rows: Array, counts: Array, factor: Steps, bias: Steps) -> None:
+    """Write the steps into the headers. A row whose count is zero will not move."""
+    _set_steps(rows, STEP, counts, Steps(*map(float, factor)), Steps(*map(float, bias)))
+
+
+def randomize(
+    rows: Array, factors: int, first: int, centre: float, deviations: Array, key: np.uint64
+) -> None:
+    """Draw the factors of the rows whose deviation is not zero, keyed by global position."""
+    _randomize(rows, LANES, factors, first, np.float32(centre), deviations.astype(np.float32), key)
+
+
+@compiled()
+def _set_steps(rows: Array, first: int, counts: Array, factor: Steps, bias: Steps) -> None:
+    for row in range(len(rows)):
+        n = max(counts[row], 1.0)
+        moves, per_rating = counts[row] > 0, 1 / n
+        # A bias is a mean, whose best step falls as 1 / n. Factors need longer ones to take shape.
+        rates = factor.rate / math.sqrt(1 + n / factor.settled), bias.rate / (1 + n / bias.settled)
+        for part, steps in enumerate((factor, bias)):
+            step = rates[part] * moves
+            penalty = steps.flat + steps.root * math.sqrt(per_rating) + steps.once * per_rating
+            rows[row, first + 2 * part] = step
+            rows[row, first + 2 * part + 1] = max(0.0, 1 - step * penalty)
+
+
+@compiled()
+def _randomize(
+    rows: Array, skip: int, factors: int, first: int, centre: np.float32, deviations: Array,
+    key: np.uint64,
+) -> None:  # fmt: skip
+    """The sum of four uniform draws is close to normal, and vectorises."""
+    quarter, to_unit = np.uint64(0xFFFF), np.float32(3**0.5 / 2**16)
+    for row in range(len(rows)):
+        if deviations[row]:
+            drawn, scale = rows[row, skip:], deviations[row] * to_unit
+            for k in range(factors):
+                bits = np.uint64((first + row) * factors + k) * np.uint64(0x9E3779B97F4A7C15) + key
+                bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+                bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+                total = np.int32(-2 * 0xFFFF)
+                for shift in range(0, 64, 16):
+                    total += np.int32(bits >> np.uint64(shift) & quarter)
+                drawn[k] = centre + scale * np.float32(total)

@@ -1,0 +1,140 @@
+"""What all update rules share: their rows, an epoch over the grid, and the way to `Factors`."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import TypeAlias
+
+import numpy as np
+
+from lowrank_io.arrays import Array
+from lowrank_io.job import Job
+from lowrank_io.runtime.keyed_random import hashed
+from mf_mpi.data.by_user import History
+from mf_mpi.dsgd.grid import END, HELD, START, Grid, Probe
+from mf_mpi.dsgd.loops import BIAS, LANES
+from mf_mpi.dsgd.problem import Problem, Scale
+from mf_mpi.dsgd.rows import Steps, factors_of, new_rows, randomize, set_steps
+from mf_mpi.dsgd.schedule import Course
+from mf_mpi.model.factors import Factors
+from mf_mpi.options import Options
+from mf_mpi.streams import Stream
+
+# The arguments of every compiled loop; see mf_mpi.dsgd.loops.
+Common: TypeAlias = tuple[Array, Array, Array, Array, Array, Array, bool, tuple[int, ...]]
+
+FEW_RATINGS = 25  # a row with so many starts at half the length
+
+
+class Rule(ABC):
+    """Methods that run an epoch or return a loss are collective."""
+
+    symmetric = False  # whether users and items can change places
+    loss_name = "rmse"
+    offset, unit = 0.0, 1.0  # the loops learn (rating − offset) / unit
+    centre = 0.0  # where the factors start
+    sparsity = 0.0  # see adaptive_steps
+    ceiling = math.inf  # a loss above this is divergence
+
+    def __init__(self, job: Job, problem: Problem, options: Options) -> None:
+        self.job, self.problem, self.options = job, problem, options
+        self.users = new_rows(len(problem.user_counts), options.n_factors)
+        self.items = new_rows(len(problem.item_counts), options.n_factors)
+        # All that training changes. An array named user… has this rank's users; others all items.
+        self.state = {"users": self.users, "items": self.items}
+
+    @property
+    def user_unit(self) -> float:
+        """The factors of both sides share the unit, and the users take its sign."""
+        return math.copysign(math.sqrt(abs(self.unit)), self.unit)
+
+    @abstractmethod
+    def loop(self, *common: *Common) -> None:
+        """Call the compiled loop with the arguments that all have, and its own. Local."""
+
+    @abstractmethod
+    def steps(self, course: Course) -> tuple[Steps, Steps]:
+        """Return the next epoch's steps, of the factors and of the biases."""
+
+    def course(self) -> Course:
+        return Course(anneals=self.options.adaptive, overfits=False)
+
+    def expect(self, ratings: Scale) -> None:  # noqa: B027
+        """Set the ceiling for ratings of this scale."""
+
+    def grid(self, epoch: int) -> Grid:
+        return self.problem.grid
+
+    def probe(self, validation: History) -> Probe:
+        return Probe.from_history(validation, validation.values)
+
+    def readable(self, loss: float) -> float:
+        """Turn a mean loss into the figure that `loss_name` names."""
+        return abs(self.unit) * math.sqrt(loss)
+
+    def start(self, user_counts: Array, item_counts: Array) -> None:
+        """Draw the first factors of the rows that have a count. Local."""
+        problem, options = self.problem, self.options
+        for rows, counts, first, stream in (
+            (self.users, user_counts, problem.history.users.start, Stream.USER_START),
+            (self.items, item_counts, 0, Stream.ITEM_START),
+        ):
+            # In a row with few ratings, the draw would stay as noise.
+            shares = counts / (counts + FEW_RATINGS) if options.adaptive else counts > 0
+            key = hashed(0, problem.seed, stream)[0]
+            randomize(
+                rows, options.n_factors, first, self.centre, options.init_std_dev * shares, key
+            )
+
+    def epoch(self, course: Course) -> float:
+        """Learn from each rating once, and return their mean loss."""
+        problem, grid, steps = self.problem, self.grid(course.epoch), self.steps(course)
+        set_steps(self.users, problem.user_counts, *steps)
+        set_steps(self.items, problem.item_counts, *steps)
+        starts, stops = grid.cuts[..., START], grid.cuts[..., HELD if course.searching else END]
+        losses = np.zeros(starts.shape)
+
+        def work(*cells: Array) -> None:
+            losses[cells] = self._run(grid.entries, starts[cells], stops[cells], True)
+
+        order = hashed(np.arange(grid.blocks), problem.seed, Stream.ORDER, course.epoch).argsort()
+        problem.rotation.run(grid.columns, order, self.items, work)
+        return self._mean(losses.sum(axis=1), (stops - starts).sum(axis=1))
+
+    def measure(self, probe: Probe) -> float:
+        starts, stops = probe.starts[:-1], probe.starts[1:]
+        return self._mean(self._run(probe.entries, starts, stops, False), stops - starts)
+
+    def bounded(self) -> bool:
+        """Whether the rows are small enough for every product to be finite. Local."""
+        with np.errstate(all="ignore"):
+            return all(np.isfinite(np.vdot(rows, rows)) for rows in self.state.values())
+
+    def factors(self) -> Factors:
+        """Return the rows in the ratings' own units. Local."""
+        count = self.options.n_factors
+        return Factors(
+            self.offset,
+            factors_of(self.users, count) * self.user_unit,
+            self.users[:, BIAS] * self.unit,
+            factors_of(self.items, count) * abs(self.user_unit),
+            self.items[:, BIAS] * self.unit,
+            sparsity=self.sparsity,
+        )
+
+    def adopt(self, factors: Factors) -> None:
+        """The reverse of `factors`. Local."""
+        count = self.options.n_factors
+        factors_of(self.users, count)[:] = factors.user_factors / self.user_unit
+        factors_of(self.items, count)[:] = factors.item_factors / abs(self.user_unit)
+        self.users[:, BIAS] = factors.user_bias / self.unit
+        self.items[:, BIAS] = factors.item_bias / self.unit
+        self.sparsity = factors.sparsity
+
+    def _run(self, entries: Array, starts: Array, stops: Array, learn: bool) -> Array:
+        losses, shape = np.empty(len(starts)), (0,) * (self.items.shape[1] // LANES)
+        self.loop(self.users, self.items, entries, starts, stops, losses, learn, shape)
+        return losses
+
+    def _mean(self, losses: Array, counts: Array) -> float:
+        total, count = self.problem.history.sum_blocks(np.stack([losses, counts], axis=1))
+        return float(total / max(1, count))

@@ -1,0 +1,87 @@
+"""The rules that minimise the squared error of ratings."""
+
+import math
+
+import numpy as np
+
+from lowrank_io.arrays import Array
+from lowrank_io.job import Job
+from mf_mpi.dsgd import loops
+from mf_mpi.dsgd.problem import Problem, Scale, sparsity
+from mf_mpi.dsgd.rows import Steps, factors_of, new_rows
+from mf_mpi.dsgd.rules.base import Common, Rule
+from mf_mpi.dsgd.schedule import Course
+from mf_mpi.dsgd.step_sizes import adaptive_steps, constant_steps
+from mf_mpi.options import Options
+
+
+class SquaredError(Rule):
+    """r ≈ μ + b_u + b_i + p·q, or without biases p·q alone: svd, sgd and baseline."""
+
+    symmetric = True
+    # An error counts up to this many deviations, so that one outlier cannot wreck a row.
+    LIMIT = 5.0
+    DIVERGED = 4  # times the most that a loss could be without any training
+    floor: np.float32 | None = None
+    lift: Array | None = None
+
+    def __init__(self, job: Job, problem: Problem, options: Options) -> None:
+        super().__init__(job, problem, options)
+        scale = problem.scale
+        self.sparsity = sparsity(problem.history, problem.item_counts)
+        self.offset = scale.mean if options.biased else self.origin()
+        if options.adaptive:
+            self.unit = math.copysign(
+                scale.deviation or abs(scale.mean) or 1, scale.mean - self.offset
+            )
+        # Without biases, the factors carry the mean. They start there and decay towards it.
+        self._level = (scale.mean - self.offset) / self.unit
+        self._centre_row = None
+        if self._level and (options.adaptive or self.floor is not None):
+            self.centre = math.sqrt(self._level / options.n_factors)
+        if self._level and options.adaptive:
+            self._centre_row = new_rows(1, options.n_factors)[0]
+            factors_of(self._centre_row, options.n_factors)[:] = self.centre
+        self.expect(scale)
+
+    def course(self) -> Course:
+        """A step moves a prediction by a row's squared length, so long rows need short steps."""
+        adaptive = self.options.adaptive
+        return Course(adaptive, overfits=True, stiffness=max(1.0, self._level * adaptive))
+
+    def expect(self, ratings: Scale) -> None:
+        untrained = (ratings.deviation**2 + (ratings.mean - self.offset) ** 2) / self.unit**2
+        start = self.options.n_factors * self.options.init_std_dev**4
+        variance = (self.problem.scale.deviation / self.unit) ** 2
+        self.ceiling = self.DIVERGED * (untrained + max(1, start, variance))
+
+    def origin(self) -> float:
+        """The rating that p·q = 0 stands for in a model with no biases."""
+        return 0.0
+
+    def steps(self, course: Course) -> tuple[Steps, Steps]:
+        if self.options.adaptive:
+            return adaptive_steps(self.options, course, self.sparsity)
+        return constant_steps(self.options, course)
+
+    def loop(self, *common: *Common) -> None:
+        limit = self.LIMIT if self.options.adaptive else math.inf
+        offset, per_unit, limit32 = np.array([self.offset, 1 / self.unit, limit], np.float32)
+        loops.squared_error(
+            *common, offset, per_unit, limit32, self._centre_row, self.floor, self.lift
+        )
+
+
+class NonNegative(SquaredError):
+    """The same, with each step projected onto p, q ≥ 0."""
+
+    floor = np.float32(0)
+
+    def origin(self) -> float:
+        return min(0.0, self.problem.scale.low)
+
+    def start(self, user_counts: Array, item_counts: Array) -> None:
+        super().start(user_counts, item_counts)
+        for rows in (self.users, self.items):
+            factors = factors_of(rows, self.options.n_factors)
+            np.abs(factors, out=factors)

@@ -1,0 +1,1 @@
+"""A trained model: its predictions, lists, scores and file."""

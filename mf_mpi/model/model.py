@@ -1,0 +1,161 @@
+"""A trained recommender, and its file. docs/recommender-algorithms.md gives the layout."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lowrank_io.arrays import Array
+from lowrank_io.errors import InputError
+from lowrank_io.runtime.comm import Comm
+from lowrank_io.storage.atomic import PathLike
+from lowrank_io.storage.hdf5 import Json, Shard, Tree, open_tree, read_rows, write_tree
+from mf_mpi.data.by_user import History, offsets
+from mf_mpi.data.dataset import Ids
+from mf_mpi.dsgd.problem import Scale
+from mf_mpi.model.factors import Factors
+from mf_mpi.options import Options
+
+KIND = "mf-mpi model"
+SETTINGS = ("noise", "sparsity", "damping")
+
+
+@dataclass
+class Model:
+    """Each rank holds a range of users with their ratings, and everything about the items."""
+
+    comm: Comm
+    options: Options
+    scale: Scale
+    clip: tuple[float, float]
+    users: Ids
+    items: Ids
+    bounds: Array  # the first user of each rank, then the number of users
+    user_counts: Array  # local; an id with no ratings, as in a fold, is unknown
+    item_counts: Array
+    folded_items: Array  # which ones came with an update, and so go on learning in later ones
+    factors: Factors
+    history: History | None  # None if left out of the file, or not read
+    summary: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def own_users(self) -> slice:
+        return slice(*self.bounds[self.comm.rank : self.comm.rank + 2].tolist())
+
+    def outline(self) -> dict[str, Any]:
+        """Return the figures that describe any model. Local."""
+        return {
+            "algorithm": self.options.algorithm,
+            "ratings": int(self.item_counts.sum()),
+            "users": len(self.users),
+            "items": len(self.items),
+            "seed": self.options.seed,
+            "options": self.options.applicable(),
+        }
+
+    def gathered(self) -> "Model":
+        """Give every rank the whole model, whose calls are then local. Collective."""
+        join, alone, bounds = self.comm.concatenate, Comm(), self.bounds[[0, -1]]
+        counts, history = join(self.user_counts), self.history
+        if history:
+            ratings = join(history.items), join(history.values)
+            history = History(alone, bounds, len(self.items), offsets(counts), *ratings)
+        return dataclasses.replace(
+            self, comm=alone, bounds=bounds, user_counts=counts, history=history,
+            factors=self.factors.with_users(join),
+        )  # fmt: skip
+
+    def spread(self, comm: Comm) -> "Model":
+        """The reverse of `gathered`; a model that is spread already stays as it is. Local."""
+        if self.comm.size == comm.size:
+            return self
+        if self.comm.size > 1:
+            raise InputError("The model and the frame are spread over different ranks.")
+        bounds, own, rated = _shares(comm, self.user_counts)
+        counts, history = self.user_counts[own], self.history
+        if history:
+            ratings = history.items[rated], history.values[rated]
+            history = History(comm, bounds, len(self.items), offsets(counts), *ratings)
+        return dataclasses.replace(
+            self, comm=comm, bounds=bounds, user_counts=counts, history=history,
+            factors=self.factors.with_users(lambda rows: rows[own]),
+        )  # fmt: skip
+
+    def save(self, path: PathLike, factors_only: bool = False) -> None:
+        """Collective."""
+        if factors_only and self.options.algorithm == "knn":
+            raise InputError("A knn model is its ratings, so --factors-only would leave nothing.")
+        factors, share = self.factors, self.comm.block(len(self.items))
+        users = {
+            "id": self.users.texts[self.own_users],
+            "count": self.user_counts,
+            "factors": factors.user_factors,
+            "bias": factors.user_bias,
+        }
+        items = {
+            "id": self.items.texts,
+            "count": self.item_counts,
+            "factors": factors.item_factors,
+            "bias": factors.item_bias,
+            "implicit_factors": factors.implicit_factors,
+            "folded": self.folded_items.astype(np.uint8),
+        }
+        tree: Tree = {
+            "algorithm": self.options.algorithm,
+            "offset": factors.offset,
+            "clip_low": self.clip[0],
+            "clip_high": self.clip[1],
+            "scale": vars(self.scale),
+            "descent": {name: getattr(factors, name) for name in SETTINGS},
+            "options": Json(vars(self.options)),
+            "summary": Json(self.summary),
+            "users": {name: Shard(rows) for name, rows in users.items()},
+            "items": {name: Shard(rows[share]) for name, rows in items.items() if rows is not None},
+        }
+        if self.history and not factors_only:
+            tree["ratings"] = {
+                "item": Shard(self.history.items),
+                "value": Shard(self.history.values),
+            }
+        write_tree(self.comm, path, tree, KIND)
+
+
+def load(comm: Comm, path: PathLike, with_ratings: bool = True) -> Model:
+    """Read this rank's slice of a model; knn always needs its ratings. Collective."""
+    with open_tree(comm, path, KIND) as tree:
+        users, items = tree["users"], {name: read_rows(v) for name, v in tree["items"].items()}
+        counts, history = read_rows(users["count"]), None
+        bounds, own, rated = _shares(comm, counts)
+        if "ratings" in tree and (with_ratings or tree["algorithm"] == "knn"):
+            ratings = (read_rows(tree["ratings"][name], rated) for name in ("item", "value"))
+            history = History(comm, bounds, len(items["id"]), offsets(counts[own]), *ratings)
+        factors = Factors(
+            tree["offset"],
+            read_rows(users["factors"], own),
+            read_rows(users["bias"], own),
+            items["factors"],
+            items["bias"],
+            items.get("implicit_factors"),
+            **{name: tree["descent"][name] for name in SETTINGS},
+        )
+        # A later release may store more options.
+        known = {name: tree["options"][name] for name in vars(Options()).keys() & tree["options"]}
+        return Model(
+            comm, Options(**known), Scale(**tree["scale"]), (tree["clip_low"], tree["clip_high"]),
+            Ids(read_rows(users["id"])), Ids(items["id"]), bounds, counts[own], items["count"],
+            items["folded"].astype(bool), factors, history, tree["summary"],
+        )  # fmt: skip
+
+
+def load_summary(comm: Comm, path: PathLike) -> dict[str, Any]:
+    """Read a model's summary alone. Collective."""
+    with open_tree(comm, path, KIND) as tree:
+        return tree["summary"] | {"stores_ratings": "ratings" in tree}
+
+
+def _shares(comm: Comm, user_counts: Array) -> tuple[Array, slice, slice]:
+    """Deal out the users, and return the bounds, this rank's users and its ratings."""
+    bounds = np.arange(comm.size + 1) * len(user_counts) // comm.size
+    own, starts = comm.block(len(user_counts)), offsets(user_counts)
+    return bounds, own, slice(int(starts[own.start]), int(starts[own.stop]))

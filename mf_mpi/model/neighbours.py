@@ -1,0 +1,110 @@
+"""The neighbourhood method, with the mean squared difference as its distance.
+
+Comparing items, the rating of user u for the target t is the weighted mean of u's ratings of the k
+items most like t. The weight of item j is 1 / (1 + mean (r_vt − r_vj)²), over the users v who rated
+both, with differences counted in quarters of the rating scale. Comparing users is the same on the
+transposed ratings.
+
+No similarity matrix is kept. For a batch of targets, each rank sums over its own users, one
+allreduce completes the targets' rows of that matrix, and each rank answers for its own users.
+"""
+
+import numpy as np
+
+from lowrank_io.arrays import Array, tiles
+from lowrank_io.job import Job
+from lowrank_io.runtime.jit import compiled
+from mf_mpi.data.by_user import History, count, offsets
+from mf_mpi.data.routing import Errand
+from mf_mpi.model.model import Model
+
+# The similarities in one batch. Each takes 16 bytes; more save passes over the ratings.
+SIMILARITIES = 2**22
+
+
+class Neighbours:
+    def __init__(self, job: Job, model: Model) -> None:
+        """Collective."""
+        assert model.history is not None
+        self._job, self._options, self._scale = job, model.options, model.scale
+        self._history = model.history.transposed(job) if model.options.user_based else model.history
+
+    def estimate(self, users: Array, items: Array) -> Array:
+        """Predict local pairs of known codes, with the mean for too few neighbours. Collective."""
+        job, history, options = self._job, self._history, self._options
+        rows, targets = (items, users) if options.user_based else (users, items)
+        errand = Errand(job.comm, history.bounds, rows)
+        rows, targets = errand.deliver(rows) - history.users.start, errand.deliver(targets)
+        counts = count(targets, history.item_count)
+        wanted = np.flatnonzero(job.comm.sum(counts))
+        order, starts = targets.argsort(kind="stable"), offsets(counts[wanted])
+        estimates, k = np.empty(len(rows), np.float32), min(options.k, history.item_count)
+
+        def answer(batch: slice) -> None:
+            weights = self._similarities(history, wanted[batch])
+            asked = order[starts[batch.start] : starts[batch.stop]]
+            slots = wanted[batch].searchsorted(targets[asked])
+
+            def vote(share: slice) -> None:
+                estimates[asked[share]] = _vote(
+                    history.starts, history.items, history.values, weights, rows[asked[share]],
+                    slots[share], k, options.min_k, self._scale.mean,
+                )  # fmt: skip
+
+            job.threads.split(vote, len(asked), 1000)
+
+        for batch in tiles(len(wanted), max(1, SIMILARITIES // history.item_count)):
+            answer(batch)
+        return errand.bring_back(estimates)
+
+    def _similarities(self, history: History, targets: Array) -> Array:
+        sums = np.zeros((len(targets), history.item_count, 2))
+
+        def compare(share: slice) -> None:
+            slots = np.full(history.item_count, -1)
+            slots[targets[share]] = range(share.start, share.stop)
+            _compare(history.starts, history.items, history.values, slots, sums)
+
+        self._job.threads.split(compare, len(targets))
+        common, squares = self._job.comm.sum(sums).transpose(2, 0, 1)
+        quarter = (self._scale.high - self._scale.low) / 4 or 1.0
+        return (common / np.maximum(1, common + squares / quarter**2)).astype(np.float32)
+
+
+@compiled()
+def _compare(starts: Array, items: Array, values: Array, slots: Array, sums: Array) -> None:
+    """For each target that has a slot, and each item: count common users, and add up squares."""
+    for user in range(len(starts) - 1):
+        own = range(np.uint64(starts[user]), np.uint64(starts[user + 1]))
+        for n in own:
+            if slots[items[n]] >= 0:
+                row, rating = sums[slots[items[n]]], np.float64(values[n])
+                for other in own:
+                    row[np.uint32(items[other]), 0] += 1
+                    row[np.uint32(items[other]), 1] += (rating - values[other]) ** 2
+
+
+@compiled()
+def _vote(
+    starts: Array, items: Array, values: Array, weights: Array, users: Array, slots: Array,
+    k: int, min_k: int, mean: float,
+) -> Array:  # fmt: skip
+    """Of neighbours with equal weights, the earlier rating counts."""
+    estimates = np.zeros(len(users), np.float32)
+    nearest, votes = np.zeros(k, np.float32), np.zeros(k, np.float32)
+    for pair in range(len(users)):
+        found, row = 0, weights[slots[pair]]
+        for n in range(starts[users[pair]], starts[users[pair] + 1]):
+            weight = row[items[n]]
+            if weight > (nearest[k - 1] if found == k else 0):
+                place, found = min(found, k - 1), min(found + 1, k)
+                while place and nearest[place - 1] < weight:
+                    nearest[place], votes[place] = nearest[place - 1], votes[place - 1]
+                    place -= 1
+                nearest[place], votes[place] = weight, values[n]
+        total = weighted = 0.0
+        for place in range(found):
+            total += nearest[place]
+            weighted += np.float64(nearest[place]) * votes[place]
+        estimates[pair] = weighted / total if found >= min_k else mean
+    return estimates

@@ -1,0 +1,74 @@
+"""Predicting ratings for pairs that any rank may hold."""
+
+import numpy as np
+
+from lowrank_io.arrays import Array
+from lowrank_io.job import Job
+from lowrank_io.runtime.jit import REORDER, compiled
+from mf_mpi.data.by_user import RATINGS_A_THREAD
+from mf_mpi.data.ratings import Ratings
+from mf_mpi.data.routing import Errand
+from mf_mpi.model.model import Model
+from mf_mpi.model.neighbours import Neighbours
+
+
+def predict_rows(job: Job, model: Model, pairs: Ratings) -> tuple[Array, Array]:
+    """Like `predict`, for rows as they were read, and warns if most are unknown. Collective."""
+    users, items = model.users.codes(pairs.user_ids), model.items.codes(pairs.item_ids)
+    estimates, known = predict(job, model, users[pairs.user], items[pairs.item])
+    rows, unknown = job.comm.sum(np.array([len(known), np.count_nonzero(~known)]))
+    if unknown > rows / 2:
+        job.progress.warn(
+            f"{unknown:,} of {rows:,} rows have a user or an item that the model does not know, "
+            "and get only the mean and the biases. Check the order of the columns, and how the "
+            f"ids are spelled: the model has user {str(model.users.texts[0])!r} and item "
+            f"{str(model.items.texts[0])!r}."
+        )
+    return estimates, known
+
+
+def predict(job: Job, model: Model, users: Array, items: Array) -> tuple[Array, Array]:
+    """Return each local pair's prediction and whether it is known; −1 is no code. Collective."""
+    factors, errand = model.factors, Errand(job.comm, model.bounds, users)
+    users, items = errand.deliver(users), errand.deliver(items)
+    estimates, known = np.empty(len(users), np.float32), np.empty(len(users), bool)
+    fallback = 0.0 if model.options.implicit else model.scale.mean
+
+    def score(share: slice) -> None:
+        _score(
+            users[share], items[share], model.own_users.start, factors.offset, fallback,
+            model.user_counts, factors.user_bias, factors.user_factors,
+            model.item_counts, factors.item_bias, factors.item_factors,
+            estimates[share], known[share],
+        )  # fmt: skip
+
+    job.threads.split(score, len(users), RATINGS_A_THREAD)
+    if model.options.algorithm == "knn":
+        estimates[known] = Neighbours(job, model).estimate(users[known], items[known])
+    if not model.options.implicit:
+        estimates.clip(*model.clip, out=estimates)
+    return errand.bring_back(estimates), errand.bring_back(known)
+
+
+@compiled(fastmath=REORDER)
+def _score(
+    users: Array, items: Array, first_user: int, offset: float, fallback: float,
+    user_counts: Array, user_bias: Array, user_factors: Array,
+    item_counts: Array, item_bias: Array, item_factors: Array, estimates: Array, known: Array,
+) -> None:  # fmt: skip
+    for n in range(len(users)):
+        user, item = users[n] - first_user, items[n]
+        has_user = user >= 0 and user_counts[user] > 0
+        has_item = item >= 0 and item_counts[item] > 0
+        known[n] = has_user and has_item
+        estimate = offset if known[n] else fallback
+        if has_user:
+            estimate += user_bias[user]
+        if has_item:
+            estimate += item_bias[item]
+        if known[n]:
+            product = np.float32(0)
+            for k in range(user_factors.shape[1]):
+                product += user_factors[user, k] * item_factors[item, k]
+            estimate += float(product)
+        estimates[n] = estimate

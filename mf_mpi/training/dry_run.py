@@ -1,0 +1,59 @@
+"""How a training run would spread over the ranks, and the memory that it would need."""
+
+from typing import Any
+
+import numpy as np
+
+from lowrank_io.arrays import Array
+from lowrank_io.job import Job
+from lowrank_io.runtime.memory import BASE_BYTES
+from mf_mpi.data.by_user import balanced_edges, count, offsets, rank_bounds
+from mf_mpi.data.dataset import SORTING_BYTES_A_RATING
+from mf_mpi.data.ratings import Ratings
+from mf_mpi.dsgd.rows import row_width
+from mf_mpi.options import Options
+
+# The ratings by user, and the grid. bpr adds its negatives; knn has its ratings both ways round.
+BYTES_A_RATING = {"bpr": 32, "knn": 28}
+USUAL_BYTES_A_RATING = 20
+CELL_BYTES = 64
+
+
+def training_bytes(
+    options: Options, ratings: Any, users: Any, items: int, cells: Any, validated: bool = False
+) -> Any:
+    """Estimate the arrays of a rank that holds so many ratings, users and cells."""
+    # The rows, and the model made from them; the items also have buffers in which they travel.
+    copies = 2 + 2 * (options.algorithm == "svdpp") + validated
+    rows = copies * users + (copies + 1) * items
+    per_rating = BYTES_A_RATING.get(options.algorithm, USUAL_BYTES_A_RATING)
+    return (
+        per_rating * ratings + 4 * row_width(max(0, options.n_factors)) * rows + CELL_BYTES * cells
+    )
+
+
+def balance(loads: Array) -> float:
+    """Return the mean load over the largest: the share of the time that ranks spend working."""
+    return float(np.mean(loads) / np.max(loads))
+
+
+def plan(job: Job, pairs: Ratings, options: Options, ranks: int, validated: bool) -> dict[str, Any]:
+    """Describe a run on `ranks` ranks. Repeated pairs are counted. Collective."""
+    counts, items = job.comm.sum(count(pairs.user, len(pairs.user_ids))), len(pairs.item_ids)
+    edges = balanced_edges(counts, items, options.blocks)
+    bounds, blocks, total = rank_bounds(edges, ranks), len(edges) - 1, int(counts.sum())
+    loads = np.diff(offsets(counts)[bounds])
+    cells = blocks * -(-blocks // ranks)
+    training = training_bytes(options, loads, np.diff(bounds), items, cells, validated)
+    need = BASE_BYTES + max(training.max(), SORTING_BYTES_A_RATING * loads.max())
+    return {
+        "ratings": total,
+        "users": len(counts),
+        "items": items,
+        "ranks": ranks,
+        "blocks": blocks,
+        "idle_ranks": max(0, ranks - blocks),
+        "balance": balance(loads),
+        "ratings_per_rank": int(loads.max()),
+        "memory_mb": float(need) / 2**20,
+    }

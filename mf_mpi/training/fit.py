@@ -1,0 +1,165 @@
+"""From a data set and options to a model."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from lowrank_io.errors import InputError
+from lowrank_io.job import Job
+from mf_mpi.data.by_user import History
+from mf_mpi.data.dataset import Dataset, lined_up
+from mf_mpi.data.ratings import Ratings
+from mf_mpi.dsgd.descent import Descent
+from mf_mpi.dsgd.problem import Problem, Scale
+from mf_mpi.dsgd.rules.by_name import RULES
+from mf_mpi.model.factors import Factors
+from mf_mpi.model.model import Model
+from mf_mpi.options import Options, check, resolve
+from mf_mpi.training.dry_run import balance, training_bytes
+
+# With this many items a user, it pays to turn the ratings round so that the users travel.
+ITEMS_A_USER_TO_TRANSPOSE = 4
+
+
+def seeded(job: Job, options: Options) -> Options:
+    """Check the options, and choose the seed. Collective."""
+    check(options)
+    return dataclasses.replace(options, seed=job.checkpoint.choose_seed(options.seed))
+
+
+def require_ratings(data: Dataset, options: Options) -> None:
+    if not data.rated and not options.implicit:
+        raise InputError(
+            f"The data has users and items but no ratings, which {options.algorithm} needs. Name "
+            "their column with --rating, or use --algorithm bpr."
+        )
+
+
+def learnable(history: History, options: Options) -> History:
+    """Return the ratings that the algorithm learns from. Local."""
+    if options.implicit and history.values.min(initial=1) <= 0:
+        return history.select(history.values > 0)
+    return history
+
+
+class Trainer:
+    """Trains on one data set any number of times, and lays it out only once. Collective."""
+
+    def __init__(self, job: Job, data: Dataset, validation: Ratings | None = None) -> None:
+        self._data, self._validation = data, None
+        self._problem: Problem | None = None
+        self._layout: tuple[Any, ...] = ()
+        history = data.history
+        self._item_counts = history.item_counts()
+        with job.stage("partition"):
+            self._scale = Scale.measure(history)
+            if validation is not None:
+                self._validation = lined_up(job, validation, data.users, data.items, history.edges)
+
+    def train(self, job: Job, options: Options) -> Model:
+        """`options` have been through `seeded`."""
+        data, history, validated = self._data, self._data.history, self._validation is not None
+        options, users = resolve(options, validated), history.user_counts()
+        require_ratings(data, options)
+        shape = len(history.items), len(users), history.item_count
+        job.require_memory(
+            training_bytes(options, *shape, len(history.block_users()) * history.blocks, validated),
+            "Training",
+            "Run on more nodes, or lower --n-factors.",
+        )
+        if options.algorithm == "knn":
+            if validated:
+                raise InputError("knn has no epochs to stop, so it takes no --validation-frame.")
+            factors = Factors.flat(self._scale.mean, len(users), history.item_count)
+            figures: dict[str, Any] = {"epochs": 0}
+        else:
+            factors, figures = self._descend(job, options)
+        low, high = options.rating_scale or (self._scale.low, self._scale.high)
+        folded = np.zeros(history.item_count, bool)
+        model = Model(
+            job.comm, options, self._scale, (float(low), float(high)), data.users, data.items,
+            history.bounds, users, self._item_counts, folded, factors, history,
+        )  # fmt: skip
+        model.summary = model.outline() | figures | {"repeats": data.repeats, "notes": data.notes}
+        return model
+
+    def _descend(self, job: Job, options: Options) -> tuple[Factors, dict[str, Any]]:
+        rule_type, history = RULES[options.algorithm], self._data.history
+        turned = rule_type.symmetric and (
+            history.item_count > ITEMS_A_USER_TO_TRANSPOSE * history.user_count
+        )
+        with job.stage("partition"):
+            problem = self._lay_out(job, options, turned)
+            rule = rule_type(job, problem, options)
+            probe = None
+            if self._validation:
+                probe = rule.probe(self._held_out(job, options, problem, turned))
+            elif problem.held_share:
+                probe = rule.grid(0).held_out()
+        blocks, loads = problem.history.blocks, job.comm.gather(len(problem.history.items))
+        if job.comm.size > blocks:
+            job.progress.warn(
+                f"The grid has {blocks} blocks a side, so {job.comm.size - blocks} of "
+                f"{job.comm.size} ranks are idle. Use fewer ranks, or raise --blocks."
+            )
+
+        held = job.comm.sum(len(probe.entries)) if probe else 0
+
+        def identity() -> dict[str, Any]:
+            validation = self._validation and self._validation.history.fingerprint()
+            return options.applicable() | {"data": [history.fingerprint(), validation]}
+
+        course = rule.course().planned(options.n_epochs, held)
+        descent = Descent(
+            job, rule, course, lambda: rule.start(problem.user_counts, problem.item_counts),
+            probe, validated=self._validation is not None,
+        )  # fmt: skip
+        factors = descent.run(identity)
+        if turned:
+            factors = factors.with_users(job.comm.concatenate).transposed()
+            factors = factors.with_users(lambda rows: rows[history.users].copy())
+            if rule.unit < 0:  # see Rule.user_unit
+                factors.user_factors *= -1
+                factors.item_factors *= -1
+        course = descent.course
+        return factors, {
+            "epochs": course.epoch,
+            "kept_epoch": course.best_epoch if descent.keeps_best else course.epoch,
+            "blocks": blocks,
+            "balance": balance(np.array(loads)),
+            "diverged": course.damping < 1,
+            "loss": rule.loss_name,
+            "curve": descent.curve(),
+        }
+
+    def _lay_out(self, job: Job, options: Options, turned: bool) -> Problem:
+        hold_out = options.adaptive and self._validation is None
+        layout = options.seed, options.implicit, hold_out, turned
+        if self._problem is None or layout != self._layout:
+            self._problem = None
+            history = learnable(self._data.history, options)
+            if not job.comm.any(len(history.items) > 0):
+                raise InputError("bpr needs pairs with no value or a value above 0; none has one.")
+            counts = self._item_counts if not options.implicit else None
+            if turned:
+                history, counts = history.transposed(job, options.blocks), None
+            self._problem = Problem(job, history, options.seed, hold_out, self._scale, counts)
+            self._layout = layout
+        return self._problem
+
+    def _held_out(self, job: Job, options: Options, problem: Problem, turned: bool) -> History:
+        """Return the validation ratings whose user and item are known."""
+        assert self._validation is not None
+        require_ratings(self._validation, options)
+        held, known = learnable(self._validation.history, options), self._data.history
+        held = held.select(
+            (held.user_of_each() < known.user_count) & (held.items < known.item_count)
+        )
+        if not job.comm.any(len(held.items) > 0):
+            raise InputError("No pair of the validation data has a known user and a known item.")
+        own = known.users.stop - known.users.start
+        held = History(
+            job.comm, known.edges, known.item_count, held.starts[: own + 1], held.items, held.values
+        )
+        return held.transposed(job, problem.history.edges) if turned else held

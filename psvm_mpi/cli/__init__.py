@@ -1,0 +1,1 @@
+"""The commands of psvm-mpi. All handlers are collective."""

@@ -1,0 +1,126 @@
+"""Decides which training columns are numbers, dates or categories, and which are left out."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lowrank_io.arrays import Array
+from lowrank_io.errors import InputError
+from lowrank_io.table.frame import Frame
+from lowrank_io.table.inference import count_distinct, infer_type, levels, numbers
+from lowrank_io.table.names import listed, position_of
+from psvm_mpi.column_options import ColumnOptions
+from psvm_mpi.data.alignment import Layout
+
+ENOUGH_ROWS = 20  # with fewer, distinct values are no sign of an id
+COUNTER_SPAN = 2  # a counter from which up to half of the rows were taken is still one
+AS_CATEGORY = " For a category, name the column in --categorical-columns."
+
+
+@dataclass
+class Choice:
+    numeric: Array  # positions in the layout, dates included
+    date_formats: dict[str, str] = field(default_factory=dict)
+    levels: dict[str, list[str]] = field(default_factory=dict)  # "" is the missing level
+    constant: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def choose_columns(frame: Frame, layout: Layout, options: ColumnOptions) -> Choice:
+    """Collective."""
+    ignored = _resolve(frame, options.ignored_columns)
+    roles = _resolve(frame, [layout.label, options.id_column, options.weights_column])
+    if len(set(roles)) < len(roles):
+        raise InputError("The label, --id-column and --weights-column must be different columns.")
+    unused = {*ignored, *roles, frame.label_name}
+    declared = _resolve(frame, options.categorical_columns)
+    kept = {*declared, *_resolve(frame, options.keep_columns)}
+    categories = [name for name in (*declared, *frame.source.categorical) if name not in unused]
+    choice = Choice(np.empty(0, np.intp), notes=[f"Ignored: {listed(ignored)}."] * bool(ignored))
+    free_text, counters = [], []
+    table = [] if frame.matrix is not None else list(frame.columns)
+    for name in (name for name in table if name not in unused and name not in categories):
+        found = infer_type(frame, name)
+        if found.kind == "date":
+            choice.date_formats[name] = found.date_format
+        elif found.kind == "number":
+            if name not in kept and _is_counter(frame, name):
+                counters.append(name)
+        else:
+            categories.append(name)
+            if found.doubt and (name in kept or not _is_free_text(frame, name)):
+                choice.notes.append(
+                    f"Column {name!r} is mostly numbers, but is text because of {found.doubt}. If "
+                    "that means missing, name it in --na-values."
+                )
+    for name in (name for name in layout.names if name in categories) if categories else ():
+        if name not in kept and _is_free_text(frame, name):
+            free_text.append(name)
+        elif (
+            len(found_levels := sorted(set(level_codes(frame, name)[1]))) > 1
+            or not options.ignore_const_cols
+        ):
+            choice.levels[name] = found_levels
+        else:
+            choice.constant.append(name)
+    numeric = np.ones(len(layout.names), bool)
+    numeric[_positions(layout, [*unused, *categories])] = False
+    if numeric.sum() == len(counters) and not choice.levels:
+        counters = []  # there is nothing else to learn from
+    numeric[_positions(layout, counters)] = False
+    choice.numeric = np.flatnonzero(numeric)
+    for names, reason in ((counters, "row counters"), (free_text, "mostly distinct text")):
+        if names:
+            choice.notes.append(
+                f"Left out as {reason}: {listed(names)}. To use one, name it in --keep-columns."
+            )
+    return choice
+
+
+def level_codes(frame: Frame, name: str) -> tuple[Array, list[str]]:
+    """Return each row's position in a list of levels that all ranks share. Collective."""
+    codes, texts = levels(frame.comm, frame.column(name))
+    found = [re.sub(r"^(-?\d+)\.0+$", r"\1", text) for text in texts.tolist()]
+    return codes, found + [""] * frame.comm.any(codes.min(initial=0) < 0)  # which -1 indexes
+
+
+def _resolve(frame: Frame, typed: Any) -> list[str]:
+    """Accept one name, or a list of names or of positions; also `a,b`, as people type it."""
+    names: list[str] = []
+    for entry in [typed] if isinstance(typed, str) else () if typed is None else typed:
+        if isinstance(entry, int | np.integer) and 0 <= entry < frame.shape[1]:
+            names.append(frame.names[entry])
+        elif entry is not None:
+            parts = [entry] if frame.find(entry) else str(entry).split(",")
+            names += map(frame.resolve, parts)
+    return names
+
+
+def _positions(layout: Layout, names: Sequence[str | None]) -> list[int]:
+    found = (position_of(layout.names, name) for name in names if name)
+    return [position for position in found if position is not None]
+
+
+def _is_free_text(frame: Frame, name: str) -> bool:
+    hashes = frame.column(name).as_text().cells.drop_nulls().hash().to_numpy()
+    return frame.nrows >= ENOUGH_ROWS and count_distinct(frame.comm, hashes) > frame.nrows / 2
+
+
+def _is_counter(frame: Frame, name: str) -> bool:
+    """Distinct whole numbers that nearly fill their range, in whatever order the rows are."""
+    start = frame.raw(name).take(slice(8)).numbers(frame.source.marks)
+    if frame.comm.any(bool(np.modf(start)[0].any())):
+        return False  # spares most columns of fractions a full parse
+    values = numbers(frame, name, AS_CATEGORY).astype(np.float64)
+    fraction = not np.array_equal(values, np.rint(values))
+    bounds = np.array([values.max(initial=-np.inf), -values.min(initial=np.inf), fraction])
+    high, negated_low, fraction = frame.comm.max(np.nan_to_num(bounds))
+    if (
+        fraction
+        or not ENOUGH_ROWS <= frame.nrows <= high + negated_low + 1 <= COUNTER_SPAN * frame.nrows
+    ):
+        return False
+    return count_distinct(frame.comm, (values + negated_low).astype(np.int64)) == frame.nrows

@@ -1,0 +1,70 @@
+"""The rows to learn from, with their labels and weights checked."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lowrank_io.arrays import Array
+from lowrank_io.errors import InputError
+from lowrank_io.job import Job
+from lowrank_io.storage.checkpoint import fingerprint
+from lowrank_io.table.frame import Frame
+from psvm_mpi.data.features import FeatureMap
+from psvm_mpi.data.labels import Classes, label_column, labelled_rows, numeric_target, weighted_rows
+from psvm_mpi.options import Options
+
+
+@dataclass
+class Examples:
+    frame: Frame
+    label: str | None
+    classes: Classes | None
+    y: Array  # class codes or values; zeros for one class
+    weights: Array | None
+    notes: list[str]
+
+    @classmethod
+    def of(
+        cls, job: Job, frame: Frame, y: str | None, options: Options, weights: Array | None = None
+    ) -> "Examples":
+        """`weights` has one for each local row, in place of a weights column. Collective."""
+        one_class = options.task == "one-class"
+        label = frame.label_name if one_class and y is None else label_column(frame, y)
+        needed = None if one_class else label
+        if weights is None:
+            frame, weights, notes = labelled_rows(job, frame, needed, options.weights_column)
+        else:
+            frame, weights = weighted_rows(frame, needed, weights, notes := [])
+        if frame.nrows < 2:
+            count = "1 sample" if frame.nrows else "no rows"
+            raise InputError(f"{frame.source.name} has {count}, and training needs at least two.")
+        if needed is None:
+            return cls(frame, label, None, np.zeros(len(frame), np.int32), weights, notes)
+        if options.task == "regress":
+            return cls(frame, label, None, numeric_target(frame, needed), weights, notes)
+        classes = Classes.fit(frame, needed, options.positive_class)
+        return cls(frame, label, classes, classes.encode(frame, needed), weights, notes)
+
+    @property
+    def strata(self) -> Array:
+        return self.y if self.classes else np.zeros(len(self.y), np.int32)
+
+    def take(self, rows: Array) -> "Examples":
+        """Collective."""
+        weights = None if self.weights is None else self.weights[rows]
+        return dataclasses.replace(
+            self, frame=self.frame.take(rows), y=self.y[rows], weights=weights
+        )
+
+    def identity(self, job: Job, options: Options) -> dict[str, Any]:
+        """Return what a checkpoint must match. Collective."""
+        # Without the means and scales, whose last bits depend on the rank count.
+        features = FeatureMap.fit(job, self.frame, options, self.label, scale=False)
+        X = dataclasses.replace(features, mean=0 * features.mean).transform(self.frame)
+        arrays = [X] if isinstance(X, np.ndarray) else [
+            X.data, X.indices.astype(np.int32), np.diff(X.indptr).astype(np.int32)
+        ]  # fmt: skip
+        arrays += [self.y] if self.weights is None else [self.y, self.weights]
+        return options.stored() | {"cache_size": None, "data": fingerprint(job.comm, *arrays)}

@@ -1,0 +1,246 @@
+"""Turns a frame's columns into the numbers that the kernel sees, the same way in every file.
+
+The output holds the numeric columns, as (x − shift) / divisor with the training mean for a missing
+x; then one column for each level of each category; then any LIBSVM features unseen in training.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lowrank_io.arrays import Array, Matrix
+from lowrank_io.errors import InputError
+from lowrank_io.job import Job
+from lowrank_io.runtime.jit import compiled
+from lowrank_io.storage.hdf5 import Json, Tree, read_whole
+from lowrank_io.table.columns import narrowed, numbers_among
+from lowrank_io.table.frame import Frame
+from lowrank_io.table.inference import days, numbers
+from lowrank_io.table.names import Numbered, listed, position_of
+from psvm_mpi.column_options import ColumnOptions
+from psvm_mpi.data.alignment import Layout
+from psvm_mpi.data.column_roles import AS_CATEGORY, choose_columns, level_codes
+from psvm_mpi.data.moments import column_moments
+
+MAX_DENSE_LEVELS = 256  # more one-hot columns than this are cheaper as a sparse matrix
+BYTES_A_COLUMN = 128  # of statistics, while fitting
+LARGEST = 1e150  # whose square is still finite
+
+
+@dataclass(eq=False)
+class FeatureMap:
+    """The same on all ranks."""
+
+    layout: Layout
+    numeric: Array  # positions in the layout
+    date_formats: dict[str, str]
+    levels: dict[str, list[str]]
+    mean: Array = field(default_factory=lambda: np.empty(0))
+    shift: Array = field(default_factory=lambda: np.empty(0))  # empty if nothing is subtracted
+    divisor: Array = field(default_factory=lambda: np.empty(0))  # empty if nothing is divided
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def fit(
+        cls,
+        job: Job,
+        frame: Frame,
+        options: ColumnOptions,
+        label: str | None,
+        scale: bool,
+        centre: bool = True,
+        weights: Array | None = None,
+    ) -> "FeatureMap":
+        """Learn the columns' types, levels and scales from the training rows. Collective."""
+        if not frame.nrows:
+            raise InputError(f"{frame.source.name} has no rows.")
+        layout = Layout.of(frame, label)
+        width = len(layout.names)
+        job.require_memory(
+            BYTES_A_COLUMN * width, f"Data with {width:,} columns", "Number the features densely."
+        )
+        choice = choose_columns(frame, layout, options)
+        self = cls(layout, choice.numeric, choice.date_formats, choice.levels, notes=choice.notes)
+        X = self._numbers(frame)
+        dense, moments = isinstance(X, np.ndarray), column_moments(frame.comm, X, weights)
+        if max(-moments.low.min(initial=0), moments.high.max(initial=0)) > LARGEST:
+            self._refuse_extremes(frame, X)
+        used = (
+            moments.low < moments.high if options.ignore_const_cols else np.ones(X.shape[1], bool)
+        )
+        if not dense:  # an absent feature costs nothing, and counts if a scored row has it
+            used |= (moments.low == 0) & (moments.high == 0)
+        if constant := choice.constant + [layout.names[p] for p in self.numeric[~used]]:
+            self.notes.append(f"Left out as constant: {listed(constant)}.")
+        self.numeric, self.mean = self.numeric[used], moments.mean[used]
+        if not self.width:
+            raise InputError(
+                " ".join([f"{frame.source.name} has 0 feature(s) to learn from.", *self.notes])
+            )
+        if scale:
+            spread = np.maximum(moments.deviation, (moments.high - moments.low) / 4)[used]
+            self.divisor = np.where(spread > 0, spread, 1.0)
+            self.shift = self.mean if centre and dense else self.shift
+        return self
+
+    @property
+    def names(self) -> Sequence[str]:
+        """The input columns in use."""
+        names = self.layout.names
+        if isinstance(names, Numbered) and len(self.numeric) == len(names):
+            return names
+        categories = (position_of(names, name) or 0 for name in self.levels)
+        return [names[position] for position in sorted([*self.numeric.tolist(), *categories])]
+
+    @property
+    def count(self) -> int:
+        return len(self.numeric) + len(self.levels)
+
+    @property
+    def width(self) -> int:
+        return len(self.numeric) + sum(map(len, self.levels.values()))
+
+    def align(self, frame: Frame) -> Frame:
+        """Give a frame's columns, its label too, the names they had in training. Collective."""
+        return self.layout.align(frame, self.names if frame.matrix is None else ())
+
+    def transform(self, frame: Frame) -> Matrix:
+        """Return this rank's rows: the frame's own matrix if nothing changes. Collective."""
+        frame = self.align(frame)
+        X = self._numbers(frame)
+        values = X if isinstance(X, np.ndarray) else X.data
+        with np.errstate(over="ignore", invalid="ignore"):
+            flat = values.reshape(-1)
+            suspect = not np.isfinite(flat @ flat)
+        if frame.comm.any(suspect):
+            self._refuse_extremes(frame, X)
+        X = self._rescaled(X, suspect)
+        blocks = [X, *self._one_hot(frame)]
+        inputs = len(self.layout.names)
+        if frame.matrix is not None and frame.matrix.shape[1] > inputs:
+            blocks.append(frame.matrix[:, inputs:])
+        if len(blocks) == 1:
+            return X
+        if all(isinstance(block, np.ndarray) for block in blocks):
+            return np.hstack(blocks, dtype=X.dtype)
+        from scipy import sparse
+
+        return sparse.hstack([sparse.csr_array(b) for b in blocks], format="csr", dtype=X.dtype)
+
+    def affine(self) -> tuple[Array, Array, Array]:
+        """Return each output column's LIBSVM index, shift and divisor.
+
+        Data that had no LIBSVM indices is numbered from 1, without the label.
+        """
+        if others := [*self.levels, *self.date_formats]:
+            raise InputError(
+                f"The model reads categories or dates ({listed(others)}), and LIBSVM reads only "
+                "numbers. Train on numeric columns to export a model."
+            )
+        first = getattr(self.layout.names, "first_index", None)
+        indices = self._without_label(self.numeric) + (1 if first is None else first)
+        shift = self.shift if len(self.shift) else np.zeros(self.width)
+        return indices, shift, self.divisor if len(self.divisor) else np.ones(self.width)
+
+    def to_tree(self) -> Tree:
+        return vars(self) | {
+            "layout": self.layout.to_tree(),
+            "date_formats": Json(self.date_formats),
+            "levels": Json(self.levels),
+        }
+
+    @classmethod
+    def from_tree(cls, tree: Tree) -> "FeatureMap":
+        tree = read_whole(tree)
+        plain = {name: v.value if isinstance(v, Json) else v for name, v in tree.items()}
+        plain["layout"] = Layout.from_tree(tree["layout"])
+        return cls(**plain)
+
+    def _without_label(self, positions: Array) -> Array:
+        label = self.layout.label_position
+        return positions if label is None else positions - (positions > label)
+
+    def _numbers(self, frame: Frame) -> Matrix:
+        """Return the numeric columns of an aligned frame as floats, NaN where missing."""
+        X = frame.matrix
+        if X is None:
+            X = np.empty((len(self.numeric), len(frame)))
+            for values, position in zip(X, self.numeric, strict=True):
+                name = self.layout.names[position]
+                if name in self.date_formats:
+                    values[:] = days(frame, name, self.date_formats[name])
+                else:
+                    values[:] = numbers(frame, name, AS_CATEGORY)
+            return np.ascontiguousarray(X.T)
+        if len(self.numeric) < X.shape[1]:
+            lacks_label = X.shape[1] < len(self.layout.names)
+            X = X[:, self._without_label(self.numeric) if lacks_label else self.numeric]
+        dtype = np.float32 if np.can_cast(X.dtype, np.float32) else np.float64
+        dense = isinstance(X, np.ndarray)
+        X = np.ascontiguousarray(X, dtype) if dense else X.astype(dtype, copy=False)
+        if codes := numbers_among(frame.source.na_values):
+            X = X.copy()
+            values = np.asarray(X if dense else X.data)
+            values[np.isin(values, np.array(codes, dtype))] = np.nan
+        return X
+
+    def _refuse_extremes(self, frame: Frame, X: Matrix) -> None:
+        extreme = abs(X) > np.float64(LARGEST)
+
+        def fault(row: int) -> str:
+            column = extreme[[row]].nonzero()[1][0]
+            return (
+                f"column {self.layout.names[self.numeric[column]]!r} holds {X[row, column]:g}, "
+                "which is infinite or too large. Mend it, or name it in --na-values."
+            )
+
+        frame.refuse(extreme.sum(axis=1) > 0, fault)
+
+    def _rescaled(self, X: Matrix, gaps: bool) -> Matrix:
+        if not (gaps or len(self.divisor)):
+            return X
+        if not isinstance(X, np.ndarray):
+            if not len(self.shift):
+                values = (
+                    np.where(np.isnan(X.data), self.mean[X.indices], X.data) if gaps else X.data
+                )
+                values = values / self.divisor[X.indices] if len(self.divisor) else values
+                return type(X)((values.astype(X.dtype, copy=False), X.indices, X.indptr), X.shape)
+            X = X.toarray()  # the model was trained on dense rows of this width
+        width = X.shape[1]
+        shift = self.shift if len(self.shift) else np.zeros(width)
+        divisor = self.divisor if len(self.divisor) else np.ones(width)
+        result = np.empty_like(X)
+        _rescale(X, self.mean, shift, divisor, result)
+        return result
+
+    def _one_hot(self, frame: Frame) -> list[Matrix]:
+        """An unseen level sets no column."""
+        if not self.levels:
+            return []
+        hot, width = np.empty((len(frame), len(self.levels)), np.int32), 0
+        for index, (name, known) in enumerate(self.levels.items()):
+            if frame.matrix is not None and isinstance(self.layout.inputs, Numbered):
+                name = frame.matrix_names[position_of(self.layout.inputs, name) or 0]
+            codes, found = level_codes(frame, name)
+            column_of = {level: width + position for position, level in enumerate(known)}
+            hot[:, index] = np.array([column_of.get(level, -1) for level in found], int)[codes]
+            width += len(known)
+        seen = hot >= 0
+        if width <= MAX_DENSE_LEVELS:
+            block = np.zeros((len(frame), width), np.uint8)
+            block[seen.nonzero()[0], hot[seen]] = 1
+            return [block]
+        from scipy import sparse
+
+        starts = narrowed(np.append(0, seen.sum(axis=1).cumsum()))
+        return [sparse.csr_array((np.ones(starts[-1]), hot[seen], starts), (len(frame), width))]
+
+
+@compiled()
+def _rescale(X: Array, mean: Array, shift: Array, divisor: Array, result: Array) -> None:
+    for row in range(X.shape[0]):
+        for column in range(X.shape[1]):
+            value = mean[column] if np.isnan(X[row, column]) else X[row, column]
+            result[row, column] = (value - shift[column]) / divisor[column]

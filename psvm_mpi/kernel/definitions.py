@@ -1,0 +1,174 @@
+"""Kernels, and the preparation that lets one loop evaluate all of them.
+
+Prepared rows are scaled, and each carries an offset, so that with s = Σₖ product(xₖ, zₖ)
+
+    gaussian     2 ^ (s + offset(x) + offset(z))    product a·b                 offset −‖x‖²/2
+    laplacian    the same                           product |a| + |b| − |a−b|   offset −‖x‖₁
+    polynomial   (s + offset(x) + offset(z)) ^ d    product a·b                 offset coef0/2
+
+Each product is zero when either value is, so sparse rows need only their shared columns.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lowrank_io.arrays import Array, Matrix
+from lowrank_io.runtime.comm import Comm
+from lowrank_io.runtime.jit import REORDER, compiled
+from psvm_mpi.kernel.loops import GAUSSIAN, LAPLACIAN, POLYNOMIAL
+from psvm_mpi.kernel.rows import NO_COLUMNS, NO_STARTS, Rows
+
+# Rows are held dense above these shares of non-zero values. BLAS, which takes wide rows, gains more
+# from it than the panel loop does.
+NARROW_COLUMNS = 256
+DENSE_SHARE_NARROW, DENSE_SHARE_WIDE = 0.5, 0.25
+# The most that float32 may move a decision value, were every coefficient at its bound.
+FLOAT32_ERROR = 4e-3
+# The most that it may move one kernel value, relatively.
+FLOAT32_KERNEL_ERROR = 1e-4
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str = "gaussian"
+    gamma: float = 1.0
+    degree: int = 3
+    coef0: float = 0.0
+
+    @property
+    def kind(self) -> int:
+        return {"gaussian": GAUSSIAN, "laplacian": LAPLACIAN}.get(self.name, POLYNOMIAL)
+
+    @property
+    def power(self) -> int:
+        return self.degree if self.name == "polynomial" else 1
+
+    @property
+    def scale(self) -> float:
+        exponent = self.gamma * math.log2(math.e)
+        scales = {"gaussian": math.sqrt(2 * exponent), "polynomial": math.sqrt(self.gamma)}
+        return (scales | {"laplacian": exponent, "linear": 1.0})[self.name]
+
+    def offsets(self, norms: Array) -> Array:
+        if self.kind == POLYNOMIAL:
+            return np.full_like(norms, self.coef0 / 2 if self.name == "polynomial" else 0)
+        return -norms / 2 if self.kind == GAUSSIAN else -norms
+
+    def in_precision(self, rows: Rows, dtype: Any) -> Rows:
+        values = rows.values.astype(dtype)
+        offsets = self.offsets(_norms(values, rows.starts, len(rows), self.kind == LAPLACIAN))
+        return Rows(values, rows.columns, rows.starts, offsets.astype(dtype), rows.width)
+
+    def diagonal(self, rows: Rows) -> Array:
+        """Return k(x, x) for each row."""
+        if self.kind != POLYNOMIAL:
+            return np.ones(len(rows))
+        return (_norms(rows.values, rows.starts, len(rows), False) + 2 * rows.offsets) ** self.power
+
+
+@dataclass(frozen=True)
+class Space:
+    """How rows are prepared for a kernel. Rows that are to meet must come from one Space."""
+
+    kernel: Kernel
+    width: int
+    dense: bool
+    centre: Array  # distances lose less to rounding about the mean
+    dtype: Any
+
+    def prepare(self, X: Matrix) -> Rows:
+        """Columns beyond `width` add to distances and to nothing else, as in LIBSVM. Local."""
+        taxicab, count = self.kernel.kind == LAPLACIAN, X.shape[0]
+        beyond: Any = 0.0
+        if X.shape[1] > self.width:
+            excess = abs(X[:, self.width :] * self.kernel.scale) ** (1 if taxicab else 2)
+            X, beyond = X[:, : self.width], np.asarray(excess.sum(axis=1)).ravel()
+        if self.dense:
+            X = np.ascontiguousarray(X) if isinstance(X, np.ndarray) else X.toarray()
+            values, columns, starts = np.empty(X.size, self.dtype), NO_COLUMNS, NO_STARTS
+            _shift_and_scale(_read_only(X), self.centre, self.kernel.scale, values)
+        else:
+            values, columns, starts = _compressed(X)
+            values = np.multiply(values, self.kernel.scale, dtype=float).astype(self.dtype)
+        offsets = self.kernel.offsets(_norms(values, starts, count, taxicab) + beyond)
+        return Rows(values, columns, starts, offsets.astype(self.dtype), self.width)
+
+
+def prepare(comm: Comm, kernel: Kernel, X: Matrix, weight: float) -> tuple[Space, Rows]:
+    """Choose the fastest form of X that is accurate enough, and put X in it. Collective.
+
+    `weight` is the norm of the coefficients that kernel values will be multiplied by; infinity
+    asks for float64.
+    """
+    rows, width = X.shape
+    sample = X[:: max(1, rows // 1024)] if isinstance(X, np.ndarray) else None
+    filled = X.nnz if sample is None else np.count_nonzero(sample) * rows / max(1, len(sample))
+    rows, filled = comm.sum(np.array([rows, filled], float))
+    least = DENSE_SHARE_NARROW if width <= NARROW_COLUMNS else DENSE_SHARE_WIDE
+    dense = bool(filled >= least * rows * width)
+    centre = np.zeros(width if dense else 0)
+    if dense and kernel.kind != POLYNOMIAL:
+        centre = comm.sum(np.asarray(X.sum(axis=0, dtype=float)).ravel()) / max(1, rows)
+    if math.isfinite(weight):
+        space = Space(kernel, width, dense, centre, np.float32)
+        with np.errstate(over="ignore"):
+            prepared = space.prepare(X)
+            if float32_suffices(comm, kernel, prepared, weight):
+                return space, prepared
+    space = Space(kernel, width, dense, centre, np.float64)
+    return space, space.prepare(X)
+
+
+def float32_suffices(comm: Comm, kernel: Kernel, rows: Rows, weight: float) -> bool:
+    """Rounding grows with the terms that cancel: offsets, or kernel values. Collective."""
+    rounding = 2.0**-24
+    if kernel.kind == POLYNOMIAL:
+        sizes = kernel.power * np.abs(kernel.diagonal(rows))
+    else:
+        sizes = 1 - 2 * rows.offsets.astype(float)
+    total, count = comm.sum(np.array([sizes.sum(), len(sizes)]))
+    typical, largest = total / max(1, count), comm.max(sizes.max(initial=0))
+    return rounding * typical * weight < FLOAT32_ERROR and rounding * largest < FLOAT32_KERNEL_ERROR
+
+
+def _read_only(X: Array) -> Array:
+    """Writable and read-only arrays would each be compiled for."""
+    view = X.view()
+    view.flags.writeable = False
+    return view
+
+
+def _compressed(X: Matrix) -> tuple[Array, Array, Array]:
+    if isinstance(X, np.ndarray):
+        X = np.ascontiguousarray(X)
+        entries = np.flatnonzero(X != 0)
+        starts = np.searchsorted(entries, np.arange(len(X) + 1) * X.shape[1])
+        return X.ravel()[entries], (entries % max(1, X.shape[1])).astype(np.int32), starts
+    return X.data, X.indices.astype(np.int32, copy=False), X.indptr.astype(np.int64)
+
+
+@compiled()
+def _shift_and_scale(X: Array, centre: Array, scale: float, flat: Array) -> None:
+    width = X.shape[1]
+    for row in range(len(X)):
+        for column in range(width):
+            flat[np.uintp(row * width + column)] = (X[row, column] - centre[column]) * scale
+
+
+@compiled(fastmath=REORDER)
+def _norms(values: Array, starts: Array, count: int, taxicab: bool) -> Array:
+    """Return each row's sum of squares, or of absolute values."""
+    norms = np.empty(count)
+    width = len(values) // max(1, count)
+    for row in range(count):
+        begin = starts[row] if len(starts) else row * width
+        end = starts[row + 1] if len(starts) else begin + width
+        total = 0.0
+        for entry in range(np.uintp(begin), np.uintp(end)):
+            value = np.float64(values[entry])
+            total += abs(value) if taxicab else value * value
+        norms[row] = total
+    return norms

@@ -1,0 +1,149 @@
+"""The kernel between this rank's rows and any points, a cache-sized tile at a time. All local.
+
+The products come from whichever route is fastest for the rows:
+
+    narrow rows, dense or sparse    the panel loop alone
+    wide dense rows                 BLAS
+    wide sparse rows                the panel loop, with an inverted index for rare columns
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from lowrank_io.arrays import Array, tiles
+from lowrank_io.runtime.comm import Comm
+from lowrank_io.runtime.threads import Threads
+from psvm_mpi.kernel.definitions import Kernel
+from psvm_mpi.kernel.loops import LANES, LAPLACIAN, evaluate, scatter_products
+from psvm_mpi.kernel.rows import Rows
+
+BLAS_FROM_COLUMNS = 128  # dense rows at least this wide overflow the panel loop's cache
+PANEL_COLUMNS = 1024  # the most sparse columns that go through the panel loop
+PANEL_FROM_SHARE = 1 / 32  # of rows; a rarer column is faster through the inverted index
+TILE_ROWS, TILE_POINTS = 2048, 512
+PANEL_POINT_BYTES = 2**18  # points that one call reads for each panel; they stay in cache
+THREAD_FROM_VALUES = 2**18  # fewer kernel values are not worth waking a thread for
+WORK_OF_EXP, WORK_OF_INDEX = 12, 100
+NO_SUMS = np.empty(0)
+
+
+def padded(rows: int) -> int:
+    return -(-rows // LANES) * LANES
+
+
+class KernelMatrix:
+    def __init__(self, kernel: Kernel, rows: Rows, threads: Threads) -> None:
+        self.kernel, self.rows, self.threads = kernel, rows, threads
+        self._kind, self._power = kernel.kind, kernel.power
+        self._nothing = np.empty(0, rows.dtype)
+        self.by_blas = rows.dense and rows.width >= BLAS_FROM_COLUMNS and self._kind != LAPLACIAN
+        self._by_column: tuple[Array, Array, Array] | None = None
+        if not rows.dense and rows.width > PANEL_COLUMNS:
+            self._index_rare_columns()
+        self._panel_rows = self._panel_part(rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def on(self, rows: Rows) -> "KernelMatrix":
+        """Return the same kernel on other rows."""
+        return KernelMatrix(self.kernel, rows, self.threads)
+
+    def tile(self, points: Rows) -> Callable[[slice], Array]:
+        """Return a function from a slice of the rows to its points × rows kernel values."""
+        panel_points = self._panel_part(points)
+
+        def values(part: slice) -> Array:
+            block = np.empty((len(points), padded(part.stop - part.start)), self.rows.dtype)
+            self._evaluate(points, panel_points, part, block, self._nothing, NO_SUMS)
+            return block[:, : part.stop - part.start]
+
+        return values
+
+    def values(self, points: Rows, out: Array | None = None) -> Array:
+        """Return the whole points × rows matrix, with its lines padded to whole panels."""
+        block = np.empty((len(points), padded(len(self))), self.rows.dtype) if out is None else out
+
+        def fill(part: slice) -> None:
+            some, everything = points[part], slice(0, len(self))
+            self._evaluate(some, self._panel_part(some), everything, block[part], self._nothing)
+
+        if block.size:
+            self.threads.split(fill, len(points), THREAD_FROM_VALUES // len(self))
+        return block
+
+    def work(self, comm: Comm) -> float:
+        """Return the time of one kernel value, in dense multiplications. Collective."""
+        values, rows = comm.sum(np.array([len(self.rows.values), len(self)]))
+        slower = (1 if self.rows.dense else 1.5) * (3 if self._kind == LAPLACIAN else 1)
+        return WORK_OF_EXP + slower * values / max(1, rows) + WORK_OF_INDEX * bool(self._by_column)
+
+    def add_product(self, points: Rows, weights: Array, sums: Array) -> None:
+        """Add Σⱼ weights[j] · k(points[j], row) to each row's entry of the float64 `sums`."""
+        if not len(points) or not len(self):
+            return
+        weights = weights.astype(self.rows.dtype)
+        two_passes = self.by_blas or self._by_column is not None
+        size = TILE_POINTS if two_passes else 1 + PANEL_POINT_BYTES * len(points) // points.nbytes
+        batches = [(points[part], weights[part]) for part in tiles(len(points), size)]
+        panel_parts = [self._panel_part(some) for some, _ in batches]
+
+        def add(share: slice) -> None:
+            count = share.stop - share.start
+            step = TILE_ROWS if two_passes else max(1, count)
+            buffer = np.empty(size * TILE_ROWS * two_passes, self.rows.dtype)
+            for tile in tiles(count, step):
+                part = slice(share.start + tile.start, share.start + tile.stop)
+                line = padded(tile.stop - tile.start) * two_passes
+                for (some, scales), panel_points in zip(batches, panel_parts, strict=True):
+                    block = buffer[: len(some) * line].reshape(len(some), line)
+                    self._evaluate(some, panel_points, part, block, scales, sums)
+
+        self.threads.split(add, len(self), THREAD_FROM_VALUES // len(points))
+
+    def _evaluate(
+        self,
+        points: Rows,
+        panel_points: Rows,
+        part: slice,
+        block: Array,
+        weights: Array,
+        sums: Array = NO_SUMS,
+    ) -> None:
+        if self.by_blas:
+            count = part.stop - part.start
+            np.matmul(points.matrix(), self.rows.matrix()[part].T, out=block[:, :count])
+            block[:, count:] = 0
+        elif self._by_column:
+            first, last = part.start, part.stop
+            scatter_products(self._kind, self._by_column, points.arrays, first, last, block)
+        evaluate(
+            self._kind, self._power, self._panel_rows.arrays, panel_points.arrays,
+            panel_points.width, part.start, part.stop,
+            block.reshape(-1), self.by_blas or self._by_column is not None, weights, sums,
+        )  # fmt: skip
+
+    def _panel_part(self, rows: Rows) -> Rows:
+        """Keep the columns that the panel loop handles."""
+        if self.by_blas:
+            return Rows(self._nothing, rows.columns, rows.starts, rows.offsets, 0)
+        if self._by_column is None:
+            return rows
+        slots = self._slots[rows.columns]
+        kept = np.flatnonzero(slots >= 0)
+        starts = np.searchsorted(kept, rows.starts)
+        return Rows(rows.values[kept], slots[kept], starts, rows.offsets, self._panel_width)
+
+    def _index_rare_columns(self) -> None:
+        counts = np.bincount(self.rows.columns, minlength=self.rows.width)
+        frequent = np.flatnonzero(counts > max(2, PANEL_FROM_SHARE * len(self)))
+        frequent = frequent[np.argsort(-counts[frequent], kind="stable")[:PANEL_COLUMNS]]
+        self._panel_width = len(frequent)
+        self._slots = np.full(self.rows.width, -1, np.int32)
+        self._slots[frequent] = np.arange(len(frequent))
+        rare = self.rows.matrix().copy()
+        rare.data[self._slots[self.rows.columns] >= 0] = 0
+        rare.eliminate_zeros()
+        rare = rare.tocsc()
+        self._by_column = rare.data, rare.indices.astype(np.int32), rare.indptr.astype(np.int64)

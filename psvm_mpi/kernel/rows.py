@@ -1,0 +1,103 @@
+"""Feature rows in the form that the kernel loops read: dense or compressed, and cheap to slice."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lowrank_io.arrays import Array, Matrix
+from lowrank_io.runtime.comm import Comm
+
+NO_COLUMNS = np.empty(0, np.int32)
+NO_STARTS = np.empty(0, np.int64)
+
+
+@dataclass
+class Rows:
+    """CSR arrays, or with no `starts` a flat dense matrix. See `Kernel.prepare` for `offsets`."""
+
+    values: Array
+    columns: Array
+    starts: Array
+    offsets: Array
+    width: int
+
+    @classmethod
+    def of(cls, matrix: Matrix, offsets: Array) -> "Rows":
+        if isinstance(matrix, np.ndarray):
+            return cls(matrix.reshape(-1), NO_COLUMNS, NO_STARTS, offsets, matrix.shape[1])
+        columns, starts = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int64)
+        return cls(matrix.data, columns, starts, offsets, matrix.shape[1])
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    @property
+    def dense(self) -> bool:
+        return not len(self.starts)
+
+    @property
+    def dtype(self) -> Any:
+        return self.values.dtype
+
+    @property
+    def arrays(self) -> tuple[Array, Array, Array, Array]:
+        return self.values, self.columns, self.starts, self.offsets
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays)
+
+    def matrix(self) -> Matrix:
+        if self.dense:
+            return self.values.reshape(len(self), self.width)
+        from scipy.sparse import csr_array
+
+        return csr_array((self.values, self.columns, self.starts), (len(self), self.width))
+
+    def take(self, index: Array) -> "Rows":
+        if self.dense:
+            return Rows.of(self.matrix().take(index, axis=0), self.offsets[index])
+        lengths = self.starts[index + 1] - self.starts[index]
+        starts = _starts(lengths)
+        entries = np.repeat(self.starts[index] - starts[:-1], lengths) + np.arange(starts[-1])
+        values, columns = self.values[entries], self.columns[entries]
+        return Rows(values, columns, starts, self.offsets[index], self.width)
+
+    def __getitem__(self, part: slice) -> "Rows":
+        if self.dense:
+            return Rows.of(self.matrix()[part], self.offsets[part])
+        first, last, _ = part.indices(len(self))
+        starts = self.starts[first : max(first, last) + 1]
+        entries = slice(starts[0], starts[-1])
+        values, columns = self.values[entries], self.columns[entries]
+        return Rows(values, columns, starts - starts[0], self.offsets[part], self.width)
+
+
+def _starts(lengths: Array) -> Array:
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=starts[1:])
+    return starts
+
+
+def stack(parts: Sequence[Rows]) -> Rows:
+    values, columns, _, offsets = map(np.concatenate, zip(*(p.arrays for p in parts), strict=True))
+    lengths = np.concatenate([np.diff(part.starts) for part in parts])
+    starts = NO_STARTS if parts[0].dense else _starts(lengths)
+    return Rows(values, columns, starts, offsets, parts[0].width)
+
+
+def share(comm: Comm, rows: Rows, table: Array) -> tuple[Rows, Array]:
+    """Give every rank all ranks' rows and their table's columns, in rank order. Collective."""
+    if comm.size == 1:
+        return rows, table
+    counts, entries = comm.stack(np.array([len(rows), len(rows.values)])).T
+    lengths = rows.offsets if rows.dense else np.diff(rows.starts)
+    lines = comm.concatenate(np.vstack([rows.offsets, lengths, table], dtype=float).T, counts).T
+    values, offsets = comm.concatenate(rows.values, entries), lines[0].astype(rows.dtype)
+    columns, starts = NO_COLUMNS, NO_STARTS
+    if not rows.dense:
+        columns, starts = comm.concatenate(rows.columns, entries), _starts(lines[1].astype(int))
+    table = np.ascontiguousarray(lines[2] if table.ndim == 1 else lines[2:])
+    return Rows(values, columns, starts, offsets, rows.width), table

@@ -1,0 +1,151 @@
+"""A trained model: from a frame to predictions and scores, and to and from its file."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lowrank_io.arrays import Array, Matrix
+from lowrank_io.errors import InputError
+from lowrank_io.job import Job
+from lowrank_io.runtime.comm import Comm
+from lowrank_io.storage.atomic import PathLike
+from lowrank_io.storage.hdf5 import Json, open_tree, read_whole, write_tree
+from lowrank_io.table.frame import Frame
+from psvm_mpi.data.features import FeatureMap
+from psvm_mpi.data.labels import Classes, id_values, labelled_rows, numeric_target
+from psvm_mpi.model import metrics
+from psvm_mpi.model.machine import Machine
+from psvm_mpi.model.voting import coupled, sigmoid, vote_scores
+
+KIND = "psvm-mpi model"
+
+
+@dataclass(eq=False)
+class Model:
+    """The same on all ranks. A call on a frame is collective over the frame's ranks."""
+
+    task: str
+    label: str | None
+    classes: Classes | None
+    features: FeatureMap
+    machine: Machine
+    sigmoids: Array | None  # (slopes, intercepts) of each problem, if calibrated
+    summary: dict[str, Any]
+
+    @property
+    def _many(self) -> bool:
+        return self.classes is not None and len(self.classes) > 2
+
+    def scores(self, job: Job, X: Matrix) -> Array:
+        """Return a decision value a row, or for over two classes a score a class. Local.
+
+        When calibrated, they are the log-odds and the log-probabilities.
+        """
+
+        def finish(decisions: Array) -> Array:
+            if self.sigmoids is not None:
+                decisions = self.sigmoids[0] * decisions + self.sigmoids[1]
+            if not self._many:
+                return decisions[:, 0]
+            count = len(self.machine.class_sizes)
+            if self.sigmoids is None:
+                return vote_scores(decisions, count)
+            return np.log(coupled(decisions, count))
+
+        return self.machine.decide(X, job.threads, finish)
+
+    def scores_of(self, job: Job, frame: Frame) -> Array:
+        return self.scores(job, self.features.transform(frame))
+
+    def codes(self, scores: Array) -> Array:
+        """Return the positions of the predicted classes."""
+        return scores.argmax(axis=1) if self._many else (scores > 0).astype(np.intp)
+
+    def probabilities(self, scores: Array) -> Array:
+        return np.exp(scores) if self._many else sigmoid(np.column_stack([-scores, scores]))
+
+    def predictions(self, scores: Array, as_written: bool = False) -> Array:
+        """Return classes, in the labels' own type or `as_written`; values; or −1 for an outlier."""
+        if self.classes:
+            return (np.array(self.classes.texts) if as_written else self.classes.values)[
+                self.codes(scores)
+            ]
+        return scores if self.task == "regress" else 2 * self.codes(scores) - 1
+
+    def columns(
+        self, job: Job, frame: Frame, as_written: bool, id_column: str | None = None
+    ) -> dict[str, Array]:
+        """Return the prediction table for this rank's rows."""
+        frame = self.features.align(frame)
+        scores = self.scores_of(job, frame)
+        columns = {"predict": self.predictions(scores, as_written)}
+        if self.task != "regress" and not self._many:
+            columns["decision"] = scores
+        if self.classes and self.sigmoids is not None:
+            names = (f"p{text}" for text in self.classes.texts)
+            columns |= dict(zip(names, self.probabilities(scores).T, strict=True))
+        stored = self.summary["options"]["id_column"]
+        if name := (frame.resolve(id_column) if id_column else stored and frame.find(stored)):
+            return {name + "_id" * (name in columns): id_values(frame, name)} | columns
+        return columns
+
+    def labelled(self, job: Job, frame: Frame) -> tuple[Frame, Array]:
+        """Return the rows that have a label, and their class codes or values."""
+        frame = self.features.align(frame)
+        if self.task != "one-class" and self.label is not None:
+            label = frame.label_name or frame.resolve(self.label)
+            frame, _, notes = labelled_rows(job, frame, label)
+            for note in notes:
+                job.progress.warn(note)
+        if not frame.nrows:
+            raise InputError(f"{frame.source.name} has no rows.")
+        if self.task == "one-class":
+            return frame, np.zeros(len(frame))
+        return frame, self.classes.encode(frame, label) if self.classes else numeric_target(
+            frame, label
+        )
+
+    def evaluate(self, job: Job, frame: Frame) -> dict[str, Any]:
+        frame, y = self.labelled(job, frame)
+        return self.metrics(frame.comm, y, self.scores_of(job, frame))
+
+    def metrics(self, comm: Comm, y: Array, scores: Array) -> dict[str, Any]:
+        """Collective."""
+        figures: dict[str, Any] = {"rows": comm.sum(len(y))}
+        if self.task == "regress":
+            return figures | metrics.regression_metrics(comm, y, scores)
+        if self.classes is None:
+            return figures | {"outlier_share": comm.sum(int((scores <= 0).sum())) / figures["rows"]}
+        figures |= metrics.class_metrics(comm, y, self.codes(scores), len(self.classes))
+        figures |= {"auc": None} if self._many else metrics.ranking_metrics(comm, y == 1, scores)
+        if self.sigmoids is not None:
+            figures["logloss"] = metrics.log_loss(comm, y, self.probabilities(scores))
+        return figures | {"classes": self.classes.texts}
+
+    def save(self, comm: Comm, path: PathLike) -> None:
+        """Collective."""
+        tree = self.machine.to_tree() | {
+            "task": self.task,
+            "label": self.label,
+            "classes": self.classes and self.classes.to_tree(),
+            "features": self.features.to_tree(),
+            "sigmoids": self.sigmoids,
+            "summary": Json(self.summary),
+        }
+        write_tree(comm, path, tree, KIND)
+
+    @classmethod
+    def load(cls, comm: Comm, path: PathLike) -> "Model":
+        """Collective."""
+        with open_tree(comm, path, KIND) as opened:
+            tree = read_whole(opened)
+            return cls(
+                tree["task"],
+                tree["label"],
+                tree["classes"] and Classes.from_tree(tree["classes"]),
+                FeatureMap.from_tree(tree["features"]),
+                Machine.from_tree(tree),
+                tree["sigmoids"],
+                tree["summary"],
+            )

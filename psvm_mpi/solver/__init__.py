@@ -1,0 +1,1 @@
+"""Solving one dual problem."""

@@ -1,0 +1,103 @@
+"""Choosing a working set, and applying its kernel lines to all rows.
+
+A working set is the ranks' `members`, which are local row numbers, in rank order.
+"""
+
+import numpy as np
+
+from lowrank_io.arrays import Array
+from lowrank_io.runtime.comm import Comm
+from lowrank_io.runtime.jit import REORDER, compiled
+from psvm_mpi.kernel.matrix import THREAD_FROM_VALUES, KernelMatrix, padded
+from psvm_mpi.kernel.rows import Rows
+
+# The time, in multiplications, to read a kernel value back and to store it in fresh memory.
+WORK_OF_READING, WORK_OF_STORING = 40, 250
+
+
+def choose(comm: Comm, prices: Array, highest: Array, kept: Array, size: int) -> Array:
+    """Return the worst violators in each direction, then the `kept` rows: at most `size` in all.
+
+    `prices` are those of `smo.prices`, and `highest` their maxima over all ranks. Collective.
+    """
+    prices[:, kept] = -np.inf
+    rows = prices.shape[1]
+    # With many ranks, each offers a few times its share, so that the gather does not grow.
+    places = min(size // 2, 1 + 2 * size // comm.size)
+    offer = min(rows, places)
+    best = np.argpartition(prices, -offer)[:, -offer:] if rows else np.empty((2, 0), np.intp)
+    mine = np.full((2, places + 1), -np.inf)
+    mine[:, :offer], mine[:, -1] = prices[[[0], [1]], best], len(kept)
+    offers = comm.stack(mine)
+    wanted, first = (size - int(offers[:, 0, -1].sum())) // 2, comm.rank * places
+    offered = offers[..., :-1].transpose(1, 0, 2).reshape(2, -1)
+    chosen = np.zeros(rows, bool)
+    for side in (0, 1):
+        winners = np.argsort(-offered[side], kind="stable")[:wanted]
+        winners = winners[offered[side, winners] + highest[1 - side] > 0] - first
+        chosen[best[side, winners[(winners >= 0) & (winners < offer)]]] = True
+    return np.concatenate([np.flatnonzero(chosen), kept])
+
+
+class KernelLines:
+    """Adds working sets' kernel lines to the residuals, and keeps the lines once that pays.
+
+    Wide rows' lines are kept from the start. Narrower ones are quicker to compute twice than to
+    store, so they are kept only when the same members keep moving. A full cache is given up.
+    """
+
+    def __init__(self, comm: Comm, matrix: KernelMatrix, work: float, cache_bytes: int) -> None:
+        """Collective."""
+        self._matrix, self._work, self._capacity = matrix, work, 0
+        if work > WORK_OF_READING:
+            line = max(1, comm.max(padded(len(matrix))) * matrix.rows.dtype.itemsize)
+            self._capacity = min(comm.sum(len(matrix)), cache_bytes // line)
+        self._seen: set[int] = set()
+        self._moves = 0
+        self._slots: dict[int, int] = {}
+        self._lines: Array | None = None
+
+    @property
+    def cached(self) -> bool:
+        """The same on all ranks."""
+        repeats = max(1.0, self._moves / max(1, len(self._seen)))
+        pays = self._lines is not None or repeats * (self._work - WORK_OF_READING) > WORK_OF_STORING
+        return pays and len(self._seen) < self._capacity
+
+    def add(self, points: Rows, names: Array, weights: Array, sums: Array) -> None:
+        """Add Σⱼ weights[j] · k(points[j], row) to `sums`. `names` tell the points apart. Local."""
+        matrix, slots, keys = self._matrix, self._slots, names.tolist()
+        if len(self._seen) < self._capacity:
+            self._seen.update(keys)
+            self._moves += len(keys)
+        if not self.cached:
+            self._lines = None
+            return matrix.add_product(points, weights, sums)
+        if self._lines is None:
+            self._lines = np.empty((self._capacity, padded(len(matrix))), matrix.rows.dtype)
+        lines, used = self._lines, len(slots)
+        new = np.flatnonzero([key not in slots for key in keys])
+        matrix.values(points.take(new), lines[used : used + len(new)])
+        slots.update(zip(names[new].tolist(), range(used, used + len(new)), strict=True))
+        wanted = np.array([slots[key] for key in keys], np.intp)
+        matrix.threads.split(
+            lambda part: _add_lines(lines, wanted, weights, part.start, sums[part]),
+            len(sums),
+            THREAD_FROM_VALUES // max(1, len(keys)),
+        )
+
+
+@compiled(fastmath=REORDER)
+def _add_lines(lines: Array, slots: Array, weights: Array, first: int, sums: Array) -> None:
+    """Four lines at a time, which keeps memory busier than one."""
+    whole = len(slots) // 4 * 4
+    for k in range(0, whole, 4):
+        a, b = lines[slots[k], first:], lines[slots[k + 1], first:]
+        c, d = lines[slots[k + 2], first:], lines[slots[k + 3], first:]
+        u, v, w, x = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
+        for row in range(len(sums)):
+            sums[row] += u * a[row] + v * b[row] + w * c[row] + x * d[row]
+    for k in range(whole, len(slots)):
+        a = lines[slots[k], first:]
+        for row in range(len(sums)):
+            sums[row] += weights[k] * a[row]

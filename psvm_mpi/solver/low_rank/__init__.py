@@ -1,0 +1,1 @@
+"""PSVM: the incomplete Cholesky factorization and the interior point method."""

@@ -1,0 +1,203 @@
+"""Stage 1: incomplete Cholesky factorization, K ≈ HHᵀ, by row blocks.
+
+Random pivoting takes a block of pivots a round: each row volunteers with probability
+proportional to its residual diagonal d (Chen, Epperly, Tropp and Webber's randomly pivoted
+Cholesky). Greedy pivoting takes the one row with the largest d, as the PSVM paper does.
+With P the pivots and LLᵀ their residual block, the new columns are
+
+    (K[:, P] − H H[P]ᵀ) L⁻ᵀ
+
+Communication a round: an allreduce, gathers of the volunteers, and a broadcast of L.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from lowrank_io.arrays import Array, tiles
+from lowrank_io.job import Job
+from lowrank_io.runtime.jit import REORDER, compiled
+from lowrank_io.runtime.keyed_random import uniform
+from psvm_mpi.kernel.matrix import KernelMatrix
+from psvm_mpi.kernel.rows import share
+
+# Larger blocks run nearer BLAS's peak; smaller ones choose from a fresher diagonal.
+SMALLEST_BLOCK, LARGEST_BLOCK = 48, 128
+# A volunteer is skipped if the block's earlier pivots leave it less of its residual than this.
+LEAST_SHARE_LEFT = 0.05
+# A residual below this share of k(x, x) is rounding error.
+NOISE = {np.dtype(np.float32): 2e-5, np.dtype(np.float64): 1e-13}
+TILE_ROWS = 2048
+
+
+class Factor:
+    """A factorization that can be grown. All methods are collective."""
+
+    def __init__(self, job: Job, matrix: KernelMatrix, ids: Array, capacity: int) -> None:
+        """`ids` are the local rows' global numbers, ascending; the rank cannot pass `capacity`."""
+        self._job, self._matrix, self._ids = job, matrix, ids
+        # Pages are only touched as the rank grows. Line 0 is for the bias.
+        self._lines = np.empty((capacity + 1, len(ids)), matrix.rows.dtype)
+        self._lines[0] = 1
+        self.diagonal = matrix.kernel.diagonal(matrix.rows)
+        self.residual = np.maximum(self.diagonal, 0)
+        self._noise = NOISE[matrix.rows.dtype] * self.residual
+        self.pivots = np.empty(0, np.int64)  # global numbers, the same on all ranks
+        self._measure()
+        self.history = [(0, self.trace)]  # (rank, residual trace)
+
+    @property
+    def rank(self) -> int:
+        return len(self.pivots)
+
+    @property
+    def lines(self) -> Array:
+        """[1, H]ᵀ for the local rows."""
+        return self._lines[: self.rank + 1]
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether all that is left of the residual is rounding error."""
+        return self._usable_trace <= 0
+
+    def grow(
+        self, rank: int, trace: float, seed: int | None, after_round: Callable[[], None]
+    ) -> None:
+        """Add pivots until `rank` or `trace` is reached; greedy ones if there is no seed."""
+        attempt = 0
+        while self.rank < rank and self.trace > trace and not self.exhausted:
+            before = self.rank
+            if seed is None:
+                self._add(self._largest(), np.zeros(1), 1)
+            else:
+                self._add(*self._volunteers(rank - before, seed, attempt), rank - before)
+            attempt = 0 if self.rank > before else attempt + 1
+            after_round()
+
+    def replay(self, pivots: Array, after_round: Callable[[], None]) -> None:
+        """Rebuild the columns of an earlier run's pivots."""
+        for part in tiles(len(pivots), LARGEST_BLOCK):
+            order, local = self.find(pivots[part])
+            self._add(local, order, part.stop - part.start, least_share=0.0)
+            after_round()
+
+    def find(self, ids: Array) -> tuple[Array, Array]:
+        """Return where in `ids` this rank's rows are, and their local numbers. Local."""
+        local = np.searchsorted(self._ids, ids)
+        mine = np.flatnonzero(np.append(self._ids, -1)[local] == ids)
+        return mine, local[mine]
+
+    def pivot_coefficients(self, w: Array) -> Array:
+        """Return the local rows' c, zero off the pivots, with Σⱼ cⱼ k(xⱼ, x) = h(x)·w."""
+        order, local = self.find(self.pivots)
+        triangle = np.zeros((self.rank, self.rank))
+        triangle[:, order] = self.lines[1:, local]
+        coefficients = np.zeros(len(self._ids))
+        if self.rank:
+            coefficients[local] = lapack.dtrtrs(self._job.comm.sum(triangle), w)[0][order]
+        return coefficients
+
+    def _largest(self) -> Array:
+        usable = self._usable()
+        best = usable.argmax() if len(usable) else 0
+        _, owner = self._job.comm.argmax(usable[best] if len(usable) else -1.0)
+        return np.array([best] if owner == self._job.comm.rank else [], np.intp)
+
+    def _volunteers(self, wanted: int, seed: int, attempt: int) -> tuple[Array, Array]:
+        block = min(max(self.rank, SMALLEST_BLOCK), LARGEST_BLOCK, 1.25 * wanted + 8)
+        draws, usable = uniform(self._ids, seed, self.rank, attempt), self._usable()
+        local = np.flatnonzero(draws < usable * (block / self._usable_trace))
+        return local, draws[local] / usable[local]
+
+    def _add(
+        self, local: Array, order: Array, most: int, least_share: float = LEAST_SHARE_LEFT
+    ) -> None:
+        """Try these rows as pivots, by ascending `order`, and take at most `most`."""
+        comm, rank = self._job.comm, self.rank
+        floors = np.maximum(least_share * self.residual[local], self._noise[local] / 10)
+        table = np.vstack([self._ids[local], order[: len(local)], floors, self.lines[1:, local]])
+        points, table = share(comm, self._matrix.rows.take(local), table)
+        ranked = np.argsort(table[1], kind="stable")
+        points, table = points.take(ranked), table[:, ranked]
+
+        step: Any = None
+        if comm.rank == 0:
+            block = (
+                self._matrix.on(points).values(points)[:, : len(points)] - table[3:].T @ table[3:]
+            )
+            taken, inverse = _factor_block(block, table[2].copy(), most)
+            step = taken, np.hstack([-inverse @ table[3:, taken].T, inverse])
+        taken, mixing = comm.broadcast(step)  # one rank decides, so that all agree to the bit
+        pivots = table[0, taken].astype(np.int64)
+        explained, trace = np.zeros(len(taken)), self.trace
+        if len(taken):
+            explained += self._extend(self._matrix.tile(points.take(taken)), mixing, rank)
+        self.pivots = np.append(self.pivots, pivots)
+        # If none was fit to be a pivot, their residuals were rounding error.
+        self.residual[self.find(pivots)[1] if len(taken) else local] = 0
+        traces = np.maximum(trace - self._measure(explained).cumsum(), self.trace)
+        self.history += enumerate(traces.tolist(), rank + 1)
+
+    def _extend(self, kernel_tile: Callable[[slice], Array], mixing: Array, rank: int) -> Any:
+        """Write the new columns; return how much of the local trace each explains. Local."""
+        lines = self._lines[1 : 1 + rank + len(mixing)]
+        mixing = mixing.astype(lines.dtype)
+
+        def extend(tile: slice) -> Array:
+            lines[rank:, tile] = kernel_tile(tile)
+            lines[rank:, tile] = columns = mixing @ lines[:, tile]
+            return _subtract_squares(columns, self.residual[tile])
+
+        size = TILE_ROWS * (16 if len(mixing) == 1 else 1)
+        return sum(self._job.threads.map(extend, tiles(len(self._ids), size)))
+
+    def _usable(self) -> Array:
+        return self.residual * (self.residual > self._noise)
+
+    def _measure(self, explained: Any = ()) -> Array:
+        """Add up the traces over the ranks, and `explained` with them."""
+        sums = self._job.comm.sum(np.append([self.residual.sum(), self._usable().sum()], explained))
+        self.trace, self._usable_trace = sums[:2].tolist()
+        return sums[2:]
+
+
+@compiled(fastmath=REORDER)
+def _factor_block(block: Array, floors: Array, most: int) -> tuple[Array, Array]:
+    """Cholesky in order, skipping rows whose residual is under their floor: the rows, and L⁻¹."""
+    size = len(block)
+    lower, inverse = np.zeros((size, size)), np.zeros((size, size))
+    taken, count = np.empty(size, np.intp), 0
+    for row in range(size):
+        left = block[row, row]
+        for k in range(count):
+            value = block[row, taken[k]]
+            for j in range(k):
+                value -= lower[count, j] * lower[k, j]
+            lower[count, k] = value / lower[k, k]
+            left -= lower[count, k] ** 2
+        if left > floors[row] and count < most:
+            lower[count, count] = root = np.sqrt(left)
+            inverse[count, count] = 1 / root
+            for k in range(count):
+                for j in range(k + 1):
+                    inverse[count, j] -= lower[count, k] / root * inverse[k, j]
+            taken[count] = row
+            count += 1
+    return taken[:count], inverse[:count, :count]
+
+
+@compiled(fastmath=REORDER)
+def _subtract_squares(columns: Array, residual: Array) -> Array:
+    totals = np.empty(len(columns))
+    for k in range(len(columns)):
+        total = 0.0
+        for row in range(len(residual)):
+            square = np.float64(columns[k, row]) ** 2
+            residual[row] -= square
+            total += square
+        totals[k] = total
+    for row in range(len(residual)):
+        residual[row] = max(residual[row], 0.0)
+    return totals

@@ -1,0 +1,52 @@
+"""The answer to one dual problem, the same on all ranks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lowrank_io.arrays import Array
+from lowrank_io.runtime.comm import Comm
+from lowrank_io.storage.hdf5 import Tree
+
+TERM = np.dtype([("id", np.int64), ("coefficient", float), ("bounded", bool)])
+
+
+@dataclass
+class Solution:
+    terms: Array  # a TERM for each row with a coefficient
+    bias: float
+    figures: dict[str, Any]  # how each stage went
+
+    @classmethod
+    def gather(
+        cls,
+        comm: Comm,
+        ids: Array,
+        coefficients: Array,
+        bounded: Array,
+        bias: float,
+        figures: dict[str, Any],
+    ) -> "Solution":
+        """Collect the local rows' coefficients. Collective."""
+        used = np.flatnonzero(coefficients)
+        terms = np.empty(len(used), TERM)
+        terms["id"], terms["coefficient"] = ids[used], coefficients[used]
+        terms["bounded"] = bounded[used]
+        return cls(comm.concatenate(terms), float(bias), figures)
+
+
+def pack(solutions: Sequence[Solution]) -> Tree:
+    return {
+        "terms": np.concatenate([np.empty(0, TERM), *(s.terms for s in solutions)]),
+        "heads": [[len(s.terms), s.bias, s.figures] for s in solutions],
+    }
+
+
+def unpack(tree: Tree) -> list[Solution]:
+    ends = np.cumsum([count for count, *_ in tree["heads"]], dtype=int)
+    return [
+        Solution(tree["terms"][end - count : end], bias, figures)
+        for end, (count, bias, figures) in zip(ends, tree["heads"], strict=True)
+    ]

@@ -1,0 +1,45 @@
+"""One training run: its seed and checkpoint, the fit, and the summary."""
+
+import dataclasses
+from typing import Any
+
+from lowrank_io.job import Job
+from lowrank_io.table.frame import Frame
+from psvm_mpi.bookmark import Bookmark
+from psvm_mpi.data.examples import Examples
+from psvm_mpi.model.model import Model
+from psvm_mpi.options import Options
+from psvm_mpi.training.training_set import TrainingSet
+
+
+def begin(
+    job: Job, examples: Examples, options: Options, **search: Any
+) -> tuple[Options, Bookmark]:
+    """Fix the seed, and tie the checkpoint to this run. Collective."""
+    options = dataclasses.replace(options, seed=job.checkpoint.choose_seed(options.seed))
+    return options, Bookmark.open(job.checkpoint, lambda: examples.identity(job, options) | search)
+
+
+def train(
+    job: Job, examples: Examples, options: Options, mark: Bookmark, validation: Frame | None = None
+) -> Model:
+    """Fit one model, and complete its summary. Collective."""
+    with job.stage("fit"):
+        data = TrainingSet.of(job, examples, options)
+        scored = {} if options.disable_training_metrics else {"training": (data.X, examples.y)}
+        if validation is not None:
+            scored["validation"] = data.held_out(job, validation)
+        (model,) = data.fit(job, [options.hyper_param], mark)
+    if not model.summary["converged"]:
+        refined = "refinement" in model.summary
+        remedy = "Use --standardize on, or lower -C" if refined else "Raise --max-iterations"
+        job.progress.warn(f"The solver stopped before it reached its tolerance. {remedy}.")
+    if scored:
+        mark.settle()
+    for name, (X, y) in scored.items():
+        with job.stage("score"):
+            model.summary[f"{name}_metrics"] = model.metrics(job.comm, y, model.scores(job, X))
+    usage = job.usage()
+    usage["seconds"] = dict.fromkeys(("read", "icf", "ipm", "refine"), 0.0) | usage["seconds"]
+    model.summary |= usage
+    return model

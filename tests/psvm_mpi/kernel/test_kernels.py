@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+from scipy import sparse
+
+from lowrank_io.runtime.comm import Comm
+from lowrank_io.runtime.threads import Threads
+from psvm_mpi.kernel.definitions import Kernel, prepare
+from psvm_mpi.kernel.matrix import KernelMatrix
+from tests.psvm_mpi.reference import dense_kernel
+
+
+def zipf_rows(rng, rows, columns):
+    X = np.zeros((rows, columns))
+    picks = (columns ** rng.random((rows, 20))).astype(int) - 1
+    np.put_along_axis(X, picks, rng.normal(size=picks.shape), axis=1)
+    return sparse.csr_array(X)
+
+
+FORMS = {
+    "narrow": lambda rng: rng.normal(size=(2301, 7)),
+    "wide": lambda rng: rng.normal(size=(2301, 140)) / 4,
+    "mostly zero": lambda rng: rng.normal(size=(2301, 40)) * (rng.random((2301, 40)) < 0.1),
+    "sparse": lambda rng: zipf_rows(rng, 2301, 300),
+    "sparse and wide": lambda rng: zipf_rows(rng, 2301, 1500),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", ["gaussian", "laplacian", "polynomial", "linear"])
+@pytest.mark.parametrize(("weight", "error"), [(1, 2e-5), (np.inf, 1e-12)])
+def test_every_route_matches_the_definition(form, name, weight, error):
+    rng = np.random.default_rng(0)
+    X, kernel = FORMS[form](rng), Kernel(name, 0.05, 3, 0.5)
+    rows = prepare(Comm(), kernel, X, weight)[1]
+    assert rows.dtype == (np.float32 if weight == 1 else np.float64)
+    matrix, chosen = KernelMatrix(kernel, rows, Threads(2)), rng.permutation(2301)[:67]
+    expected = dense_kernel(kernel, X[chosen], X)
+    error *= abs(expected).max()
+
+    points, weights, sums = rows.take(chosen), rng.normal(size=67), np.ones(2301)
+    matrix.add_product(points, weights, sums)
+    assert abs(matrix.values(points)[:, :2301] - expected).max() < error
+    assert abs(matrix.tile(points)(slice(70, 301)) - expected[:, 70:301]).max() < error
+    assert abs(sums - 1 - weights @ expected).max() < 10 * error
+    assert abs(kernel.diagonal(rows)[chosen] - expected[range(67), chosen]).max() < error
+
+
+@pytest.mark.parametrize("name", ["gaussian", "laplacian", "polynomial"])
+@pytest.mark.parametrize("form", ["narrow", "sparse"])
+def test_columns_beyond_the_training_width_count_as_in_libsvm(name, form):
+    X, kernel = sparse.csr_array(FORMS[form](np.random.default_rng(1))[:50]), Kernel(name, 0.1)
+    space, points = prepare(Comm(), kernel, X[:, :5], np.inf)
+    values = KernelMatrix(kernel, space.prepare(X), Threads()).values(points)[:, :50]
+    known = X.toarray() * (np.arange(X.shape[1]) < 5)
+    np.testing.assert_allclose(values, dense_kernel(kernel, known, X), atol=1e-12)
+
+
+def test_float64_is_chosen_where_float32_would_cancel():
+    X = np.random.default_rng(0).normal(size=(100, 3))
+    far_apart = X + 1e4 * (np.arange(100) % 2)[:, None]
+    chosen = [
+        prepare(Comm(), Kernel(), A, w)[1].dtype
+        for A, w in [(X + 1e6, 1), (far_apart, 1), (X, 1e6)]
+    ]
+    assert chosen == [np.float32, np.float64, np.float64]
