@@ -83,8 +83,8 @@ class Recommender(CommonOptions, RatingColumns, Estimator):
         length = collect(ListOptions, ListOptions(top=n)).top
         with self._using() as (job, current):
             ids = None if users is None else as_ids(users)
-            share = None if ids is None else ids[job.comm.block(len(ids))]
-            return _frame(job, ranking.recommend(job, current, share, length))
+            part = None if ids is None else ids[job.comm.block(len(ids))]
+            return _frame(job, ranking.recommend(job, current, part, length))
 
     def similar_items(self, items: Any = None, n: int = 10) -> Frame:
         """Return item, rank, neighbor and score of the nearest by cosine. None is all."""

@@ -76,7 +76,7 @@ def make_folds(job: Job, ratings: Ratings, options: Options, split: SplitOptions
         periods = _periods(job, ratings, count)
         parts = by_user(job, ratings.user, ratings.item, periods, shape, history.edges).values
     else:
-        parts = _dealt(history, count, options.seed)
+        parts = _random_parts(history, count, options.seed)
     return Folds(data, parts.astype(np.int16), range(count - split.folds, count), by_time)
 
 
@@ -192,18 +192,18 @@ class _SearchCheckpoint(Checkpoint):
         self._whole.offer(lambda: {"scores": self.scores, "training": state()})
 
 
-def _dealt(history: History, parts: int, seed: int) -> Array:
-    """Deal the ratings to equal parts at random, a window of global positions at a time."""
+def _random_parts(history: History, parts: int, seed: int) -> Array:
+    """Assign the ratings to equal parts at random, a window of global positions at a time."""
     first, total = history.comm.span(len(history.items))
-    stop, dealt = first + len(history.items), [np.empty(0, np.int16)]
+    stop, windows = first + len(history.items), [np.empty(0, np.int16)]
     for window in tiles(total, parts * WINDOW):
         if window.start < stop and window.stop > first:
             rng = np.random.default_rng([seed, Stream.FOLDS, window.start])
             labels = np.resize(np.arange(parts, dtype=np.int16), window.stop - window.start)
-            dealt.append(
+            windows.append(
                 rng.permutation(labels)[max(0, first - window.start) : stop - window.start]
             )
-    return np.concatenate(dealt)
+    return np.concatenate(windows)
 
 
 def _periods(job: Job, ratings: Ratings, count: int) -> Array:

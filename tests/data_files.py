@@ -37,7 +37,7 @@ class Files:
 
 def whole(comm, values):
     """All ranks' values, as a list."""
-    return [value for part in comm.gather(np.asarray(values).tolist()) for value in part]
+    return [value for part in comm.allgather(np.asarray(values).tolist()) for value in part]
 
 
 def cells(frame):

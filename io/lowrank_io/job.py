@@ -57,7 +57,7 @@ class Job:
         cost.bytes += after.bytes - before.bytes
 
     def subtask(self, comm: Comm | None = None) -> "Job":
-        """Return a silent job with no checkpoint, for a fold or one rank's share. Local."""
+        """Return a silent job with no checkpoint, for a fold or one rank's own work. Local."""
         comm = comm or self.comm
         return Job(comm, self.threads, self.memory, Progress(), Checkpoint(comm), self.costs)
 
@@ -72,7 +72,7 @@ class Job:
 
     def usage(self) -> dict[str, Any]:
         """Return the figures that every training summary holds. Collective."""
-        costs = self.comm.gather({name: vars(cost) for name, cost in self.costs.items()})
+        costs = self.comm.allgather({name: vars(cost) for name, cost in self.costs.items()})
         names = dict.fromkeys(name for rank in costs for name in rank)
         stages = {name: [rank.get(name, vars(Cost())) for rank in costs] for name in names}
         return {

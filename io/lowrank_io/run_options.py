@@ -1,4 +1,4 @@
-"""Options that say how a run uses the machine. None of them changes what is learned."""
+"""Options that say how a run uses the machine, and where it saves its progress."""
 
 from dataclasses import dataclass
 

@@ -66,7 +66,7 @@ def show(job: Job, arguments: Namespace) -> Summary:
 
 
 def _users(job: Job, arguments: Namespace) -> Array | None:
-    """Return this rank's share of the users that were asked for; None is all users."""
+    """Return this rank's block of the users that were asked for; None is all users."""
     users, path = arguments.users, arguments.users_file
     if users and path:
         raise InputError("Give --users or --users-file, not both.")

@@ -18,15 +18,15 @@ from lowrank_io.runtime.jit import compiled
 from lowrank_io.storage.checkpoint import fingerprint
 
 # Less work than this is not worth waking a thread for.
-RATINGS_A_THREAD = 50_000
+RATINGS_PER_THREAD = 50_000
 # The automatic number of blocks is this times a power of two, so 2, 3, 4 or 6 workers share evenly.
 FEWEST_BLOCKS = 12
 MOST_BLOCKS = 3072
 # More blocks allow more ranks, and keep a block of users in cache; fewer give longer cells, which
 # reuse their items more often.
-RATINGS_A_CELL = 1024
-FEWEST_RATINGS_A_CELL = 256
-USERS_A_BLOCK = 1024
+RATINGS_PER_CELL = 1024
+FEWEST_RATINGS_PER_CELL = 256
+USERS_PER_BLOCK = 1024
 
 
 @dataclass
@@ -117,18 +117,18 @@ def by_user(
     their number, −1 for automatic, or the edges of another history to line up with.
     """
     comm, threads = job.comm, job.threads
-    shares = threads.split(lambda rows: rows, len(users), RATINGS_A_THREAD)
-    counts = np.array(threads.map(lambda rows: count(users[rows], shape[0]), shares))
+    parts = threads.split(lambda rows: rows, len(users), RATINGS_PER_THREAD)
+    counts = np.array(threads.map(lambda rows: count(users[rows], shape[0]), parts))
     local_counts = counts.sum(axis=0)
     starts = offsets(local_counts)
     cursors = starts[:-1] + counts.cumsum(axis=0) - counts
     pairs, bits = np.empty((len(users), 2), np.int32), values.view(np.int32)
 
-    def scatter(share: int) -> None:
-        rows = shares[share]
-        _scatter(users[rows], items[rows], bits[rows], cursors[share], pairs)
+    def scatter(part: int) -> None:
+        rows = parts[part]
+        _scatter(users[rows], items[rows], bits[rows], cursors[part], pairs)
 
-    threads.map(scatter, range(len(shares)))
+    threads.map(scatter, range(len(parts)))
     if isinstance(blocks, np.ndarray):
         edges = np.append(blocks[:-1], shape[0])
     else:
@@ -141,20 +141,20 @@ def by_user(
     merged = np.empty(len(pairs), np.int32), np.empty(len(pairs), np.float32)
     history = History(comm, edges, shape[1], offsets(runs.sum(axis=0)), *merged)
 
-    def merge(share: slice) -> int:
-        cuts = np.searchsorted(history.starts, [share.start, share.stop])
+    def merge(part: slice) -> int:
+        cuts = np.searchsorted(history.starts, [part.start, part.stop])
         out = history.starts, history.items, history.values.view(np.int32)
         return _merge(pairs, runs, run_starts, cuts[0], cuts[1], shape[1], *out)
 
-    repeats = sum(threads.split(merge, len(pairs), RATINGS_A_THREAD))
+    repeats = sum(threads.split(merge, len(pairs), RATINGS_PER_THREAD))
     pairs = pairs[:0].copy()
     return history.select(history.items >= 0) if repeats else history
 
 
 def automatic_blocks(ratings: int, users: int, items: int) -> int:
     """Choose the side of the grid from the data alone."""
-    for_cache = min(2 * users / USERS_A_BLOCK, math.sqrt(ratings / FEWEST_RATINGS_A_CELL))
-    wanted = min(max(math.sqrt(ratings / RATINGS_A_CELL), for_cache), MOST_BLOCKS, items / 8)
+    for_cache = min(2 * users / USERS_PER_BLOCK, math.sqrt(ratings / FEWEST_RATINGS_PER_CELL))
+    wanted = min(max(math.sqrt(ratings / RATINGS_PER_CELL), for_cache), MOST_BLOCKS, items / 8)
     if wanted < FEWEST_BLOCKS:
         return max(1, min(FEWEST_BLOCKS, items // 8))
     return FEWEST_BLOCKS << int(math.log2(wanted / FEWEST_BLOCKS))

@@ -10,7 +10,7 @@ from mf_mpi.data.by_user import History, by_user
 from mf_mpi.data.ratings import Ratings
 
 # The rows as read, their copy sorted by user, and what arrives from the other ranks.
-SORTING_BYTES_A_RATING = 28
+SORTING_BYTES_PER_RATING = 28
 
 
 class Ids:
@@ -50,7 +50,7 @@ class Dataset:
 def as_dataset(job: Job, ratings: Ratings, blocks: int = -1) -> Dataset:
     """Collective."""
     job.require_memory(
-        SORTING_BYTES_A_RATING * len(ratings), "Sorting the ratings", "Run on more nodes."
+        SORTING_BYTES_PER_RATING * len(ratings), "Sorting the ratings", "Run on more nodes."
     )
     with job.stage("partition"):
         shape = len(ratings.user_ids), len(ratings.item_ids)

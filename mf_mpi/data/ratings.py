@@ -26,7 +26,7 @@ from mf_mpi.data.rating_columns import header_hints, rating_columns
 MAX_ID_LENGTH = 1000
 # Whole numbers whose largest is this many times their mean have a long tail, as counts do.
 COUNTS_TAIL = 20
-SECONDS_A_DAY = 86_400
+SECONDS_PER_DAY = 86_400
 WHOLE_FLOAT = r"-?(0|[1-9]\d*)\.(0+|\d+e\+\d\d)"
 
 
@@ -151,7 +151,7 @@ def _times(frame: Frame, name: str, insist: bool) -> Array | None:
     try:
         found = infer_type(frame, name)
         if found.kind == "date":
-            time = days(frame, name, found.date_format) * SECONDS_A_DAY
+            time = days(frame, name, found.date_format) * SECONDS_PER_DAY
         else:
             time = numbers(frame, name)
         frame.refuse(np.isnan(time), lambda row: f"column {name!r} is empty.")
@@ -159,7 +159,7 @@ def _times(frame: Frame, name: str, insist: bool) -> Array | None:
         if insist:
             raise
         return None
-    return time.astype(np.result_type(*frame.comm.gather(time.dtype)), copy=False)
+    return time.astype(np.result_type(*frame.comm.allgather(time.dtype)), copy=False)
 
 
 def _codes(frame: Frame, name: str, keep_empty: bool, notes: list[str]) -> tuple[Array, Array]:
@@ -172,7 +172,7 @@ def _codes(frame: Frame, name: str, keep_empty: bool, notes: list[str]) -> tuple
                 lambda row: f"the id in column {name!r} has over {MAX_ID_LENGTH:,} characters.",
             )
         codes, ids = _whole_floats_as_integers(codes, ids)
-        notes += _doubt_ids(frame, name, codes, ids)
+        notes += _note_odd_ids(frame, name, codes, ids)
     if frame.comm.any(codes.min(initial=0) < 0):
         if not keep_empty:
             frame.refuse(codes < 0, lambda row: f"column {name!r} holds no id.")
@@ -188,7 +188,7 @@ def _whole_floats_as_integers(codes: Array, ids: Array) -> tuple[Array, Array]:
     return recode(codes, new_codes), integers
 
 
-def _doubt_ids(frame: Frame, name: str, codes: Array, ids: Array) -> list[str]:
+def _note_odd_ids(frame: Frame, name: str, codes: Array, ids: Array) -> list[str]:
     """A word or two among numeric ids is more likely a gap or a header than an id."""
     words = (code for code, text in enumerate(ids) if not (text.isascii() and text.isdecimal()))
     odd = list(islice(words, 3))

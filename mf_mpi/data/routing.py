@@ -6,7 +6,7 @@ from lowrank_io.arrays import Array
 from lowrank_io.runtime.comm import Comm
 
 
-class Errand:
+class Routing:
     """Takes local rows to the owners of their users, and the answers back. Collective."""
 
     def __init__(self, comm: Comm, bounds: Array, users: Array) -> None:
@@ -18,12 +18,12 @@ class Errand:
             self._sent = np.bincount(owners, minlength=comm.size)
             self._received, _ = comm.exchange(self._sent, [1] * comm.size)
 
-    def deliver(self, rows: Array) -> Array:
+    def to_owners(self, rows: Array) -> Array:
         if self._comm.size == 1:
             return rows
         return self._comm.exchange(rows[self._order], self._sent)[0]
 
-    def bring_back(self, answers: Array) -> Array:
+    def from_owners(self, answers: Array) -> Array:
         """Return one answer for each delivered row to the rank and the place that it came from."""
         if self._comm.size == 1:
             return answers
@@ -33,7 +33,7 @@ class Errand:
         return result
 
 
-def redeal(comm: Comm, rows: Array, bounds: Array) -> Array:
+def redistribute(comm: Comm, rows: Array, bounds: Array) -> Array:
     """Move rows that are spread in rank order, so that the ranks hold `bounds`. Collective."""
     first, _ = comm.span(len(rows))
     return comm.exchange(rows, np.diff(bounds.clip(first, first + len(rows))))[0]

@@ -60,7 +60,7 @@ def generate(job: Job, shape: GenerateOptions) -> dict[str, Array]:
 
 
 def _activity(rng: np.random.Generator, shape: GenerateOptions) -> Array:
-    """Deal exactly the number of ratings to the users: one each if possible, then log-normally."""
+    """Give exactly the number of ratings to the users: one each if possible, then log-normally."""
     weights = rng.lognormal(size=shape.users)
     counts = np.full(shape.users, int(shape.ratings >= shape.users))
     while left := shape.ratings - counts.sum():

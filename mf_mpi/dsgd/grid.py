@@ -13,7 +13,7 @@ from lowrank_io.arrays import Array
 from lowrank_io.job import Job
 from lowrank_io.runtime.jit import compiled
 from lowrank_io.runtime.keyed_random import hashed
-from mf_mpi.data.by_user import RATINGS_A_THREAD, History, joined_ranges, offsets
+from mf_mpi.data.by_user import RATINGS_PER_THREAD, History, joined_ranges, offsets
 from mf_mpi.streams import Stream
 
 START, HELD, END = range(3)
@@ -39,7 +39,7 @@ class Columns:
     def balanced(cls, item_counts: Array, blocks: int) -> "Columns":
         """Give each item, most rated first, to the column that has the fewest ratings so far."""
         return cls.from_labels(
-            _deal(np.argsort(-item_counts, kind="stable"), item_counts, blocks), blocks
+            _assign_greedily(np.argsort(-item_counts, kind="stable"), item_counts, blocks), blocks
         )
 
     @classmethod
@@ -90,12 +90,12 @@ def build_grid(
     key, first_user = hashed(0, seed, Stream.CELLS)[0], history.users.start
     ratings = history.starts, history.items.view(np.uint32), payload.view(np.uint32)
 
-    def fill(share: slice) -> None:
-        for row in range(share.start, share.stop):
+    def fill(part: slice) -> None:
+        for row in range(part.start, part.stop):
             users = rows[row].start, rows[row].stop, first_user
             _fill_row(*ratings, *users, columns.of_item, held_share, key, entries, cuts[row])
 
-    job.threads.split(fill, len(rows), len(rows) * RATINGS_A_THREAD // max(1, len(payload)))
+    job.threads.split(fill, len(rows), len(rows) * RATINGS_PER_THREAD // max(1, len(payload)))
     return Grid(columns, entries, cuts)
 
 
@@ -104,18 +104,18 @@ def draw_negatives(job: Job, history: History, columns: Columns, seed: int, epoc
     negatives = np.empty(len(history.items), np.uint32)
     key, first_user = hashed(0, seed, Stream.NEGATIVES, epoch)[0], history.users.start
     ratings = history.starts, history.items.view(np.uint32)
-    dealt = columns.of_item, columns.members, columns.starts
+    column_arrays = columns.of_item, columns.members, columns.starts
 
-    def draw(share: slice) -> None:
-        first, stop = np.searchsorted(history.starts, [share.start, share.stop])
-        _draw_negatives(*ratings, first, stop, first_user, *dealt, key, negatives)
+    def draw(part: slice) -> None:
+        first, stop = np.searchsorted(history.starts, [part.start, part.stop])
+        _draw_negatives(*ratings, first, stop, first_user, *column_arrays, key, negatives)
 
-    job.threads.split(draw, len(negatives), RATINGS_A_THREAD)
+    job.threads.split(draw, len(negatives), RATINGS_PER_THREAD)
     return negatives
 
 
 @compiled()
-def _deal(order: Array, counts: Array, blocks: int) -> Array:
+def _assign_greedily(order: Array, counts: Array, blocks: int) -> Array:
     loads, of_item = np.zeros(blocks, np.int64), np.zeros(len(order), np.int64)
     for item in order:
         lightest = 0

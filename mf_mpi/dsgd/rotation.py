@@ -32,7 +32,7 @@ from mf_mpi.dsgd.grid import Columns
 Work: TypeAlias = Callable[[Array, Array], None]
 
 # With less work than this in a phase, waking a thread costs more than it saves.
-RATINGS_A_PHASE = 10_000
+RATINGS_PER_PHASE = 10_000
 
 
 class Rotation:
@@ -40,7 +40,7 @@ class Rotation:
         """Plan passes over a grid that holds `ratings` in all. Collective."""
         self._job = job
         comm = job.comm
-        worthwhile = min(blocks, int((ratings / RATINGS_A_PHASE) ** 0.5)) // comm.size
+        worthwhile = min(blocks, int((ratings / RATINGS_PER_PHASE) ** 0.5)) // comm.size
         self._threads = max(1, min(comm.min(job.threads.count), worthwhile))
         ranks = [range(blocks)[block(blocks, comm.size, rank)] for rank in range(comm.size)]
         self._bundles = [
@@ -60,21 +60,21 @@ class Rotation:
 
         `items` has one row an item, and is the same on all ranks before and after.
         """
-        shuttle = self._shuttle(columns, order, items) if self._job.comm.size > 1 else None
+        ring = self._ring(columns, order, items) if self._job.comm.size > 1 else None
         for phase, cells in enumerate(self.phases):
-            if shuttle and phase:
+            if ring and phase:
                 leaving = self._bundle(self._first_worker, phase - 1)
-                shuttle.shift(leaving, self._bundle(self._first_worker + self._threads, phase - 1))
+                ring.shift(leaving, self._bundle(self._first_worker + self._threads, phase - 1))
             self._job.threads.map(lambda part: work(part[0], order[part[1]]), cells)
-        if shuttle:
-            shuttle.share(self._ranks)
+        if ring:
+            ring.allgather(self._ranks)
 
-    def _shuttle(self, columns: Columns, order: Array, items: Array) -> "_Shuttle":
+    def _ring(self, columns: Columns, order: Array, items: Array) -> "_Shuttle":
         if self._buffer.shape != items.shape:
             self._buffer = np.empty_like(items)
         sizes = np.diff(columns.starts)[order]
         members = columns.members[joined_ranges(columns.starts[order], sizes)]
-        return _Shuttle(self._job.comm, items, self._buffer, members, offsets(sizes))
+        return _Ring(self._job.comm, items, self._buffer, members, offsets(sizes))
 
     def _bundle(self, worker: int, phase: int) -> range:
         return self._bundles[(worker + phase) % len(self._bundles)]
@@ -92,7 +92,7 @@ class Rotation:
 
 
 @dataclass
-class _Shuttle:
+class _Ring:
     """Moves the items' rows between ranks, through a buffer in which bundles are contiguous."""
 
     comm: Comm
@@ -109,7 +109,7 @@ class _Shuttle:
         )()
         self._unpack(coming)
 
-    def share(self, held: list[range]) -> None:
+    def allgather(self, held: list[range]) -> None:
         """Give every rank the positions that each holds."""
         own = held[self.comm.rank]
         self._pack(own)

@@ -35,7 +35,7 @@ BLIND_EPOCHS = 30
 
 
 @dataclass
-class Course:
+class Schedule:
     """The same on all ranks, and all that a checkpoint needs beside the rows."""
 
     anneals: bool  # False for constant steps, which have no finish

@@ -6,7 +6,7 @@ out from what noise alone would produce, and that is more where the ratings are 
 """
 
 from mf_mpi.dsgd.rows import Steps
-from mf_mpi.dsgd.schedule import Course
+from mf_mpi.dsgd.schedule import Schedule
 from mf_mpi.options import Options
 
 # Fitted together, on real and generated data from 3 to 170 ratings a user. Larger steps learn
@@ -23,20 +23,24 @@ BIAS_PENALTY = 4.0  # times σ² / n
 PENALTY_EPOCHS = 3
 
 
-def constant_steps(options: Options, course: Course) -> tuple[Steps, Steps]:
+def constant_steps(options: Options, schedule: Schedule) -> tuple[Steps, Steps]:
     """Return the steps of the factors and of the biases."""
-    steps = Steps(options.lr_all * course.damping, flat=options.reg_all)
+    steps = Steps(options.lr_all * schedule.damping, flat=options.reg_all)
     return steps, steps if options.biased else Steps(0)
 
 
-def adaptive_steps(options: Options, course: Course, sparsity: float) -> tuple[Steps, Steps]:
+def adaptive_steps(options: Options, schedule: Schedule, sparsity: float) -> tuple[Steps, Steps]:
     """`sparsity` is the mean of 1/√n over the ratings, of their users plus of their items."""
-    rate = options.lr_all * course.pace / (1 + course.epoch / (HALVING_EPOCHS * course.stiffness))
-    growth = (course.epoch + PENALTY_EPOCHS) / (course.epoch + 2 * PENALTY_EPOCHS)
-    noise, cubed = course.noise, course.noise**1.5
+    rate = (
+        options.lr_all
+        * schedule.pace
+        / (1 + schedule.epoch / (HALVING_EPOCHS * schedule.stiffness))
+    )
+    growth = (schedule.epoch + PENALTY_EPOCHS) / (schedule.epoch + 2 * PENALTY_EPOCHS)
+    noise, cubed = schedule.noise, schedule.noise**1.5
     flat = options.reg_all if options.reg_all >= 0 else growth * FLAT_PENALTY * cubed * sparsity
     root, once = growth * ROOT_PENALTY * cubed, growth * ONCE_PENALTY * noise
-    factor = Steps(rate / course.stiffness, SETTLED_RATINGS, flat, root, once)
+    factor = Steps(rate / schedule.stiffness, SETTLED_RATINGS, flat, root, once)
     bias = Steps(
         BIAS_RATE * rate * bool(options.biased),
         BIAS_SETTLED_RATINGS,

@@ -20,7 +20,7 @@ from mf_mpi.options import RankingOptions
 USUAL_TOP = 10
 LOWER_IS_BETTER = ("rmse", "mae")
 HIGHER_IS_BETTER = ("ndcg", "precision", "recall")
-# The last digits of a sum depend on how the rows were dealt to the ranks.
+# The last digits of a sum depend on how the rows were split among the ranks.
 DIGITS = 9
 
 

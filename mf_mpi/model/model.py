@@ -72,7 +72,7 @@ class Model:
             return self
         if self.comm.size > 1:
             raise InputError("The model and the frame are spread over different ranks.")
-        bounds, own, rated = _shares(comm, self.user_counts)
+        bounds, own, rated = _split_users(comm, self.user_counts)
         counts, history = self.user_counts[own], self.history
         if history:
             ratings = history.items[rated], history.values[rated]
@@ -86,7 +86,7 @@ class Model:
         """Collective."""
         if factors_only and self.options.algorithm == "knn":
             raise InputError("A knn model is its ratings, so --factors-only would leave nothing.")
-        factors, share = self.factors, self.comm.block(len(self.items))
+        factors, part = self.factors, self.comm.block(len(self.items))
         users = {
             "id": self.users.texts[self.own_users],
             "count": self.user_counts,
@@ -111,7 +111,7 @@ class Model:
             "options": Json(vars(self.options)),
             "summary": Json(self.summary),
             "users": {name: Shard(rows) for name, rows in users.items()},
-            "items": {name: Shard(rows[share]) for name, rows in items.items() if rows is not None},
+            "items": {name: Shard(rows[part]) for name, rows in items.items() if rows is not None},
         }
         if self.history and not factors_only:
             tree["ratings"] = {
@@ -126,7 +126,7 @@ def load(comm: Comm, path: PathLike, with_ratings: bool = True) -> Model:
     with open_tree(comm, path, KIND) as tree:
         users, items = tree["users"], {name: read_rows(v) for name, v in tree["items"].items()}
         counts, history = read_rows(users["count"]), None
-        bounds, own, rated = _shares(comm, counts)
+        bounds, own, rated = _split_users(comm, counts)
         if "ratings" in tree and (with_ratings or tree["algorithm"] == "knn"):
             ratings = (read_rows(tree["ratings"][name], rated) for name in ("item", "value"))
             history = History(comm, bounds, len(items["id"]), offsets(counts[own]), *ratings)
@@ -154,8 +154,8 @@ def load_summary(comm: Comm, path: PathLike) -> dict[str, Any]:
         return tree["summary"] | {"stores_ratings": "ratings" in tree}
 
 
-def _shares(comm: Comm, user_counts: Array) -> tuple[Array, slice, slice]:
-    """Deal out the users, and return the bounds, this rank's users and its ratings."""
+def _split_users(comm: Comm, user_counts: Array) -> tuple[Array, slice, slice]:
+    """Split the users evenly, and return the bounds, this rank's users and its ratings."""
     bounds = np.arange(comm.size + 1) * len(user_counts) // comm.size
     own, starts = comm.block(len(user_counts)), offsets(user_counts)
     return bounds, own, slice(int(starts[own.start]), int(starts[own.stop]))

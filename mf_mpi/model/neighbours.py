@@ -15,7 +15,7 @@ from lowrank_io.arrays import Array, tiles
 from lowrank_io.job import Job
 from lowrank_io.runtime.jit import compiled
 from mf_mpi.data.by_user import History, count, offsets
-from mf_mpi.data.routing import Errand
+from mf_mpi.data.routing import Routing
 from mf_mpi.model.model import Model
 
 # The similarities in one batch. Each takes 16 bytes; more save passes over the ratings.
@@ -33,8 +33,8 @@ class Neighbours:
         """Predict local pairs of known codes, with the mean for too few neighbours. Collective."""
         job, history, options = self._job, self._history, self._options
         rows, targets = (items, users) if options.user_based else (users, items)
-        errand = Errand(job.comm, history.bounds, rows)
-        rows, targets = errand.deliver(rows) - history.users.start, errand.deliver(targets)
+        routing = Routing(job.comm, history.bounds, rows)
+        rows, targets = routing.to_owners(rows) - history.users.start, routing.to_owners(targets)
         counts = count(targets, history.item_count)
         wanted = np.flatnonzero(job.comm.sum(counts))
         order, starts = targets.argsort(kind="stable"), offsets(counts[wanted])
@@ -45,24 +45,24 @@ class Neighbours:
             asked = order[starts[batch.start] : starts[batch.stop]]
             slots = wanted[batch].searchsorted(targets[asked])
 
-            def vote(share: slice) -> None:
-                estimates[asked[share]] = _vote(
-                    history.starts, history.items, history.values, weights, rows[asked[share]],
-                    slots[share], k, options.min_k, self._scale.mean,
+            def vote(part: slice) -> None:
+                estimates[asked[part]] = _vote(
+                    history.starts, history.items, history.values, weights, rows[asked[part]],
+                    slots[part], k, options.min_k, self._scale.mean,
                 )  # fmt: skip
 
             job.threads.split(vote, len(asked), 1000)
 
         for batch in tiles(len(wanted), max(1, SIMILARITIES // history.item_count)):
             answer(batch)
-        return errand.bring_back(estimates)
+        return routing.from_owners(estimates)
 
     def _similarities(self, history: History, targets: Array) -> Array:
         sums = np.zeros((len(targets), history.item_count, 2))
 
-        def compare(share: slice) -> None:
+        def compare(part: slice) -> None:
             slots = np.full(history.item_count, -1)
-            slots[targets[share]] = range(share.start, share.stop)
+            slots[targets[part]] = range(part.start, part.stop)
             _compare(history.starts, history.items, history.values, slots, sums)
 
         self._job.threads.split(compare, len(targets))

@@ -5,9 +5,9 @@ import numpy as np
 from lowrank_io.arrays import Array
 from lowrank_io.job import Job
 from lowrank_io.runtime.jit import REORDER, compiled
-from mf_mpi.data.by_user import RATINGS_A_THREAD
+from mf_mpi.data.by_user import RATINGS_PER_THREAD
 from mf_mpi.data.ratings import Ratings
-from mf_mpi.data.routing import Errand
+from mf_mpi.data.routing import Routing
 from mf_mpi.model.model import Model
 from mf_mpi.model.neighbours import Neighbours
 
@@ -29,25 +29,25 @@ def predict_rows(job: Job, model: Model, pairs: Ratings) -> tuple[Array, Array]:
 
 def predict(job: Job, model: Model, users: Array, items: Array) -> tuple[Array, Array]:
     """Return each local pair's prediction and whether it is known; −1 is no code. Collective."""
-    factors, errand = model.factors, Errand(job.comm, model.bounds, users)
-    users, items = errand.deliver(users), errand.deliver(items)
+    factors, routing = model.factors, Routing(job.comm, model.bounds, users)
+    users, items = routing.to_owners(users), routing.to_owners(items)
     estimates, known = np.empty(len(users), np.float32), np.empty(len(users), bool)
     fallback = 0.0 if model.options.implicit else model.scale.mean
 
-    def score(share: slice) -> None:
+    def score(part: slice) -> None:
         _score(
-            users[share], items[share], model.own_users.start, factors.offset, fallback,
+            users[part], items[part], model.own_users.start, factors.offset, fallback,
             model.user_counts, factors.user_bias, factors.user_factors,
             model.item_counts, factors.item_bias, factors.item_factors,
-            estimates[share], known[share],
+            estimates[part], known[part],
         )  # fmt: skip
 
-    job.threads.split(score, len(users), RATINGS_A_THREAD)
+    job.threads.split(score, len(users), RATINGS_PER_THREAD)
     if model.options.algorithm == "knn":
         estimates[known] = Neighbours(job, model).estimate(users[known], items[known])
     if not model.options.implicit:
         estimates.clip(*model.clip, out=estimates)
-    return errand.bring_back(estimates), errand.bring_back(known)
+    return routing.from_owners(estimates), routing.from_owners(known)
 
 
 @compiled(fastmath=REORDER)

@@ -9,12 +9,12 @@ import numpy as np
 from lowrank_io.arrays import Array, tiles
 from lowrank_io.errors import InputError, did_you_mean
 from lowrank_io.job import Job
-from mf_mpi.data.routing import Errand
+from mf_mpi.data.routing import Routing
 from mf_mpi.model.model import Model
 from mf_mpi.model.neighbours import Neighbours
 from mf_mpi.model.top_k import Barred, Top, top_of_product
 
-ROWS_A_BLOCK = 2**18  # of output, whose ids are text
+ROWS_PER_BLOCK = 2**18  # of output, whose ids are text
 NEIGHBOUR_PAIRS = 2**22  # that knn scores at once, on all ranks together
 
 
@@ -43,7 +43,7 @@ class Lists:
         return columns if self.known is None else columns | {"known": self.known[rows][asker]}
 
     def blocks(self) -> Iterator[dict[str, Array]]:
-        size = max(1, ROWS_A_BLOCK // self.top.columns.shape[1])
+        size = max(1, ROWS_PER_BLOCK // self.top.columns.shape[1])
         return map(self.columns, tiles(max(1, len(self.askers)), size))
 
 
@@ -55,10 +55,10 @@ def recommend(job: Job, model: Model, user_ids: Array | None, length: int) -> Li
         top, known = best_items(job, model, np.arange(own.start, own.stop), length)
     else:
         users = model.users.codes(user_ids)
-        errand = Errand(job.comm, model.bounds, users)
-        top, known = best_items(job, model, errand.deliver(users), length)
-        top = Top(errand.bring_back(top.columns), errand.bring_back(top.scores))
-        known = errand.bring_back(known)
+        routing = Routing(job.comm, model.bounds, users)
+        top, known = best_items(job, model, routing.to_owners(users), length)
+        top = Top(routing.from_owners(top.columns), routing.from_owners(top.scores))
+        known = routing.from_owners(known)
     return Lists(("user", "item"), user_ids, model.items.texts, top, known)
 
 

@@ -49,11 +49,11 @@ def top_of_product(
     right = np.column_stack([right, bias])
     panels = [(part.start, right[part].T.copy()) for part in tiles(len(right), TILE_COLUMNS)]
 
-    def work(share: slice) -> None:
+    def work(part: slice) -> None:
         memory = np.empty(TILE_ROWS * TILE_COLUMNS, np.float32)
         padded = np.ones((TILE_ROWS, right.shape[1]), np.float32)
-        for start in range(share.start, share.stop, TILE_ROWS):
-            rows = slice(start, min(start + TILE_ROWS, share.stop))
+        for start in range(part.start, part.stop, TILE_ROWS):
+            rows = slice(start, min(start + TILE_ROWS, part.stop))
             count = rows.stop - start
             padded[:count, :-1] = left[rows]
             for first, panel in panels:

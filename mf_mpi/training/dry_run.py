@@ -8,14 +8,14 @@ from lowrank_io.arrays import Array
 from lowrank_io.job import Job
 from lowrank_io.runtime.memory import BASE_BYTES
 from mf_mpi.data.by_user import balanced_edges, count, offsets, rank_bounds
-from mf_mpi.data.dataset import SORTING_BYTES_A_RATING
+from mf_mpi.data.dataset import SORTING_BYTES_PER_RATING
 from mf_mpi.data.ratings import Ratings
 from mf_mpi.dsgd.rows import row_width
 from mf_mpi.options import Options
 
 # The ratings by user, and the grid. bpr adds its negatives; knn has its ratings both ways round.
-BYTES_A_RATING = {"bpr": 32, "knn": 28}
-USUAL_BYTES_A_RATING = 20
+BYTES_PER_RATING = {"bpr": 32, "knn": 28}
+USUAL_BYTES_PER_RATING = 20
 CELL_BYTES = 64
 
 
@@ -26,7 +26,7 @@ def training_bytes(
     # The rows, and the model made from them; the items also have buffers in which they travel.
     copies = 2 + 2 * (options.algorithm == "svdpp") + validated
     rows = copies * users + (copies + 1) * items
-    per_rating = BYTES_A_RATING.get(options.algorithm, USUAL_BYTES_A_RATING)
+    per_rating = BYTES_PER_RATING.get(options.algorithm, USUAL_BYTES_PER_RATING)
     return (
         per_rating * ratings + 4 * row_width(max(0, options.n_factors)) * rows + CELL_BYTES * cells
     )
@@ -45,7 +45,7 @@ def plan(job: Job, pairs: Ratings, options: Options, ranks: int, validated: bool
     loads = np.diff(offsets(counts)[bounds])
     cells = blocks * -(-blocks // ranks)
     training = training_bytes(options, loads, np.diff(bounds), items, cells, validated)
-    need = BASE_BYTES + max(training.max(), SORTING_BYTES_A_RATING * loads.max())
+    need = BASE_BYTES + max(training.max(), SORTING_BYTES_PER_RATING * loads.max())
     return {
         "ratings": total,
         "users": len(counts),

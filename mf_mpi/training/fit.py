@@ -19,7 +19,7 @@ from mf_mpi.options import Options, check, resolve
 from mf_mpi.training.dry_run import balance, training_bytes
 
 # With this many items a user, it pays to turn the ratings round so that the users travel.
-ITEMS_A_USER_TO_TRANSPOSE = 4
+ITEMS_PER_USER_TO_TRANSPOSE = 4
 
 
 def seeded(job: Job, options: Options) -> Options:
@@ -87,7 +87,7 @@ class Trainer:
     def _descend(self, job: Job, options: Options) -> tuple[Factors, dict[str, Any]]:
         rule_type, history = RULES[options.algorithm], self._data.history
         turned = rule_type.symmetric and (
-            history.item_count > ITEMS_A_USER_TO_TRANSPOSE * history.user_count
+            history.item_count > ITEMS_PER_USER_TO_TRANSPOSE * history.user_count
         )
         with job.stage("partition"):
             problem = self._lay_out(job, options, turned)
@@ -97,7 +97,7 @@ class Trainer:
                 probe = rule.probe(self._held_out(job, options, problem, turned))
             elif problem.held_share:
                 probe = rule.grid(0).held_out()
-        blocks, loads = problem.history.blocks, job.comm.gather(len(problem.history.items))
+        blocks, loads = problem.history.blocks, job.comm.allgather(len(problem.history.items))
         if job.comm.size > blocks:
             job.progress.warn(
                 f"The grid has {blocks} blocks a side, so {job.comm.size - blocks} of "
@@ -110,9 +110,9 @@ class Trainer:
             validation = self._validation and self._validation.history.fingerprint()
             return options.applicable() | {"data": [history.fingerprint(), validation]}
 
-        course = rule.course().planned(options.n_epochs, held)
+        schedule = rule.schedule().planned(options.n_epochs, held)
         descent = Descent(
-            job, rule, course, lambda: rule.start(problem.user_counts, problem.item_counts),
+            job, rule, schedule, lambda: rule.start(problem.user_counts, problem.item_counts),
             probe, validated=self._validation is not None,
         )  # fmt: skip
         factors = descent.run(identity)
@@ -122,13 +122,13 @@ class Trainer:
             if rule.unit < 0:  # see Rule.user_unit
                 factors.user_factors *= -1
                 factors.item_factors *= -1
-        course = descent.course
+        schedule = descent.schedule
         return factors, {
-            "epochs": course.epoch,
-            "kept_epoch": course.best_epoch if descent.keeps_best else course.epoch,
+            "epochs": schedule.epoch,
+            "kept_epoch": schedule.best_epoch if descent.keeps_best else schedule.epoch,
             "blocks": blocks,
             "balance": balance(np.array(loads)),
-            "diverged": course.damping < 1,
+            "diverged": schedule.damping < 1,
             "loss": rule.loss_name,
             "curve": descent.curve(),
         }

@@ -16,7 +16,7 @@ from lowrank_io.storage.checkpoint import Checkpoint
 from mf_mpi.data.by_user import History, by_user
 from mf_mpi.data.dataset import lined_up
 from mf_mpi.data.ratings import Ratings
-from mf_mpi.data.routing import redeal
+from mf_mpi.data.routing import redistribute
 from mf_mpi.dsgd.descent import Descent
 from mf_mpi.dsgd.problem import Problem, Scale
 from mf_mpi.dsgd.rules.by_name import RULES
@@ -24,7 +24,7 @@ from mf_mpi.model.model import Model
 from mf_mpi.training.fit import learnable, require_ratings
 
 # The old ratings, their rows, and the copies that sorting them with the new ones makes.
-UPDATE_BYTES_A_RATING = 36
+UPDATE_BYTES_PER_RATING = 36
 
 
 def update(job: Job, model: Model, ratings: Ratings) -> Model:
@@ -34,7 +34,7 @@ def update(job: Job, model: Model, ratings: Ratings) -> Model:
             "The model was saved with --factors-only, and an update needs its ratings. Update the "
             "full model."
         )
-    need = UPDATE_BYTES_A_RATING * (len(model.history.items) + len(ratings))
+    need = UPDATE_BYTES_PER_RATING * (len(model.history.items) + len(ratings))
     job.require_memory(need, "The update", "Run on more nodes.")
     data = lined_up(job, ratings, model.users, model.items, model.bounds)
     require_ratings(data, model.options)
@@ -100,15 +100,15 @@ def _fold_in(job: Job, model: Model, free_users: Array, free_items: Array) -> No
     # The users who take part get codes of their own, and blocks that no rank count changes.
     counts = history.user_counts()
     active = counts > 0
-    homes = np.cumsum([0, *comm.gather(int(active.sum()))])
+    homes = np.cumsum([0, *comm.allgather(int(active.sum()))])
     codes = np.arange(homes[comm.rank], homes[comm.rank + 1], dtype=np.int32).repeat(counts[active])
     part = by_user(job, codes, history.items, history.values, (homes[-1], history.item_count))
     problem = Problem(job, part, options.seed, False, model.scale)
     rule = RULES[options.algorithm](job, problem, options)
     rule.expect(Scale.measure(part))
-    problem.user_counts *= redeal(comm, free_users[active], part.bounds)
+    problem.user_counts *= redistribute(comm, free_users[active], part.bounds)
     problem.item_counts *= free_items
-    before = factors.with_users(lambda rows: redeal(comm, rows[active], part.bounds))
+    before = factors.with_users(lambda rows: redistribute(comm, rows[active], part.bounds))
 
     def start() -> None:
         rule.adopt(before)
@@ -118,12 +118,12 @@ def _fold_in(job: Job, model: Model, free_users: Array, free_items: Array) -> No
         rule.start(problem.user_counts * blank_users, problem.item_counts * blank_items)
 
     epochs = -1 if options.adaptive else options.n_epochs
-    course = rule.course().planned(epochs, held=0)
-    course.noise, course.damping = factors.noise, factors.damping
+    schedule = rule.schedule().planned(epochs, held=0)
+    schedule.noise, schedule.damping = factors.noise, factors.damping
     after = Descent(
-        dataclasses.replace(job, checkpoint=Checkpoint(comm)), rule, course, start
+        dataclasses.replace(job, checkpoint=Checkpoint(comm)), rule, schedule, start
     ).run()
-    after = after.with_users(lambda rows: redeal(comm, rows, homes))
+    after = after.with_users(lambda rows: redistribute(comm, rows, homes))
     for name, rows in factors.user_arrays().items():
         rows[active & free_users] = after.user_arrays()[name][free_users[active]]
     for name, rows in factors.item_arrays().items():

@@ -51,7 +51,7 @@ def choose_columns(frame: Frame, layout: Layout, options: ColumnOptions) -> Choi
                 counters.append(name)
         else:
             categories.append(name)
-            if found.doubt and (name in kept or not _is_free_text(frame, name)):
+            if found.first_word and (name in kept or not _is_free_text(frame, name)):
                 choice.notes.append(
                     f"Column {name!r} is mostly numbers, but is text because of {found.doubt}. If "
                     "that means missing, name it in --na-values."

@@ -24,7 +24,7 @@ from psvm_mpi.data.column_roles import AS_CATEGORY, choose_columns, level_codes
 from psvm_mpi.data.moments import column_moments
 
 MAX_DENSE_LEVELS = 256  # more one-hot columns than this are cheaper as a sparse matrix
-BYTES_A_COLUMN = 128  # of statistics, while fitting
+BYTES_PER_COLUMN = 128  # of statistics, while fitting
 LARGEST = 1e150  # whose square is still finite
 
 
@@ -58,7 +58,7 @@ class FeatureMap:
         layout = Layout.of(frame, label)
         width = len(layout.names)
         job.require_memory(
-            BYTES_A_COLUMN * width, f"Data with {width:,} columns", "Number the features densely."
+            BYTES_PER_COLUMN * width, f"Data with {width:,} columns", "Number the features densely."
         )
         choice = choose_columns(frame, layout, options)
         self = cls(layout, choice.numeric, choice.date_formats, choice.levels, notes=choice.notes)

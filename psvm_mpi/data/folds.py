@@ -12,10 +12,10 @@ FOLD_STREAM = 4
 def assign_folds(comm: Comm, strata: Array, folds: int, seed: int) -> Array:
     """Return each local row's fold. Collective.
 
-    The rows are lined up by stratum, and each run of `folds` rows is dealt out in a random order.
+    The rows are lined up by stratum, and each run of `folds` rows gets the folds in random order.
     """
     counts = np.array(
-        comm.gather(np.bincount(strata, minlength=comm.max(strata.max(initial=0)) + 1))
+        comm.allgather(np.bincount(strata, minlength=comm.max(strata.max(initial=0)) + 1))
     )
     totals, mine = counts.sum(axis=0), counts[comm.rank]
     starts = totals.cumsum() - totals + counts[: comm.rank].sum(axis=0)

@@ -197,7 +197,7 @@ def _distinct(frame: Frame, label: str) -> tuple[Array, list[str]] | None:
     if frame.comm.any(len(distinct) > MAX_CLASSES):
         return None
     mine = column.spell(distinct).tolist()
-    texts = list(dict.fromkeys(text for texts in frame.comm.gather(mine) for text in texts))
+    texts = list(dict.fromkeys(text for texts in frame.comm.allgather(mine) for text in texts))
     if len(texts) > MAX_CLASSES:
         return None
     return recode(codes, np.array([texts.index(text) for text in mine])), texts
@@ -219,7 +219,7 @@ def _native(frame: Frame, label: str, keys: Sequence[Key], texts: list[str]) -> 
     """A text file's labels are numbers if they all look it; typed labels keep their type."""
     column = frame.raw(label)
     mine = np.dtype(str) if isinstance(column, Text) else column.values.dtype
-    types = [dtype for dtype in frame.comm.gather(mine if len(column) else None) if dtype]
+    types = [dtype for dtype in frame.comm.allgather(mine if len(column) else None) if dtype]
     if frame.source.untyped or frame.source.relabel:
         return np.array(keys)
     if any(dtype.kind == "U" for dtype in types):

@@ -6,7 +6,7 @@ from lowrank_io.arrays import Array, Matrix, tiles
 from lowrank_io.runtime.comm import Comm
 from psvm_mpi.kernel.loops import POLYNOMIAL
 from psvm_mpi.kernel.matrix import KernelMatrix
-from psvm_mpi.kernel.rows import share
+from psvm_mpi.kernel.rows import allgather_rows
 
 TILE_VALUES = 2**16
 PROBES = 32
@@ -43,6 +43,6 @@ def nearly_diagonal(comm: Comm, matrix: KernelMatrix) -> bool:
         return False
     local = np.arange(PROBES) * rows // PROBES - first
     local = local[(local >= 0) & (local < len(matrix))]
-    values = matrix.tile(share(comm, matrix.rows.take(local), local)[0])
+    values = matrix.tile(allgather_rows(comm, matrix.rows.take(local), local)[0])
     sums = sum((values(part).sum(axis=1) for part in tiles(len(matrix), 8192)), np.zeros(PROBES))
     return bool(np.median(comm.sum(sums)) - 1 < LONELY)

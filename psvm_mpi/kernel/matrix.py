@@ -89,12 +89,12 @@ class KernelMatrix:
         batches = [(points[part], weights[part]) for part in tiles(len(points), size)]
         panel_parts = [self._panel_part(some) for some, _ in batches]
 
-        def add(share: slice) -> None:
-            count = share.stop - share.start
+        def add(own: slice) -> None:
+            count = own.stop - own.start
             step = TILE_ROWS if two_passes else max(1, count)
             buffer = np.empty(size * TILE_ROWS * two_passes, self.rows.dtype)
             for tile in tiles(count, step):
-                part = slice(share.start + tile.start, share.start + tile.stop)
+                part = slice(own.start + tile.start, own.start + tile.stop)
                 line = padded(tile.stop - tile.start) * two_passes
                 for (some, scales), panel_points in zip(batches, panel_parts, strict=True):
                     block = buffer[: len(some) * line].reshape(len(some), line)

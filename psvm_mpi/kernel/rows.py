@@ -15,7 +15,7 @@ NO_STARTS = np.empty(0, np.int64)
 
 @dataclass
 class Rows:
-    """CSR arrays, or with no `starts` a flat dense matrix. See `Kernel.prepare` for `offsets`."""
+    """CSR arrays, or with no `starts` a flat dense matrix. See `Space.prepare` for `offsets`."""
 
     values: Array
     columns: Array
@@ -88,7 +88,7 @@ def stack(parts: Sequence[Rows]) -> Rows:
     return Rows(values, columns, starts, offsets, parts[0].width)
 
 
-def share(comm: Comm, rows: Rows, table: Array) -> tuple[Rows, Array]:
+def allgather_rows(comm: Comm, rows: Rows, table: Array) -> tuple[Rows, Array]:
     """Give every rank all ranks' rows and their table's columns, in rank order. Collective."""
     if comm.size == 1:
         return rows, table

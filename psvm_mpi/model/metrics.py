@@ -9,7 +9,7 @@ from lowrank_io.runtime.comm import Comm
 
 LOWER_IS_BETTER = ("rmse", "mae", "logloss")
 CURVE_POINTS = 256
-SPLITTERS_A_RANK = 64
+SPLITTERS_PER_RANK = 64
 
 
 def class_metrics(comm: Comm, actual: Array, predicted: Array, classes: int) -> dict[str, Any]:
@@ -37,7 +37,7 @@ def class_metrics(comm: Comm, actual: Array, predicted: Array, classes: int) -> 
 def ranking_metrics(comm: Comm, positive: Array, scores: Array) -> dict[str, Any]:
     """Return ROC AUC, PR AUC (average precision), and points of the curves."""
     counts = _counts_by_score(comm, positive, -scores)
-    totals = np.array(comm.gather(counts.sum(axis=0)))
+    totals = np.array(comm.allgather(counts.sum(axis=0)))
     negatives, positives = totals.sum(axis=0)
     if not negatives or not positives:
         return {"auc": float("nan"), "pr_auc": float("nan")}
@@ -68,7 +68,7 @@ def _counts_by_score(comm: Comm, positive: Array, scores: Array) -> Array:
 
     table = merged(np.column_stack([scores, ~positive, positive]))
     if comm.size > 1:
-        sample = np.sort(comm.concatenate(table[:: 1 + len(table) // SPLITTERS_A_RANK, 0]))
+        sample = np.sort(comm.concatenate(table[:: 1 + len(table) // SPLITTERS_PER_RANK, 0]))
         splitters = sample[len(sample) * np.arange(1, comm.size) // comm.size]
         owners = np.searchsorted(splitters, table[:, 0])
         table = merged(comm.exchange(table, np.bincount(owners, minlength=comm.size))[0])

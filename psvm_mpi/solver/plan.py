@@ -15,7 +15,7 @@ REFINEMENT_LIMIT = 5e13
 GROWTH_SHARE = 0.85  # of the free memory, for an automatic rank; the system needs the rest
 LARGEST_CACHE = 4096 * 2**20
 COPIES_OF_ROWS = 4  # as read, as features, as prepared, and the subsets of stage 3
-VECTOR_BYTES_A_ROW = 400  # the interior point method's, for each variable of a row
+VECTOR_BYTES_PER_ROW = 400  # the interior point method's, for each variable of a row
 SQUARE_BYTES = 40  # for each entry of its p × p system
 
 
@@ -31,7 +31,7 @@ class Plan:
 
     def need(self, rank: int) -> float:
         """Return the bytes that the fullest rank needs, without the interpreter and the cache."""
-        vectors = VECTOR_BYTES_A_ROW * (2 if self.options.task == "regress" else 1)
+        vectors = VECTOR_BYTES_PER_ROW * (2 if self.options.task == "regress" else 1)
         row = COPIES_OF_ROWS * self.row_bytes + vectors + self.value_bytes * (rank + 1)
         return self.local_rows * row + SQUARE_BYTES * rank**2
 

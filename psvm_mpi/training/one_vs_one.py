@@ -25,7 +25,7 @@ from psvm_mpi.solver.route import solve_path
 from psvm_mpi.solver.solution import Solution, pack, unpack
 
 SMALL_PAIR_ROWS, SMALL_PAIR_BYTES = 20_000, 64 * 2**20
-SMALL_PAIRS_A_WAVE = 4  # what a rank takes at once, counted in the largest small pairs
+SMALL_PAIRS_PER_WAVE = 4  # what a rank takes at once, counted in the largest small pairs
 ID, LABEL, WEIGHT = range(3)
 
 Pair = tuple[int, int]
@@ -61,7 +61,7 @@ class OneAgainstOne:
                 saved = step.saved(table[ID])
                 done = unpack(saved) if saved else []
                 while left := list(small.items())[len(done) // len(self.costs) :]:
-                    hands = _hands(left, job.comm.size, SMALL_PAIRS_A_WAVE * limit)
+                    hands = _hands(left, job.comm.size, SMALL_PAIRS_PER_WAVE * limit)
                     done += self._solve_wave(job, rows, table, hands)
                     count = len(done) // len(self.costs)
                     advance(count / len(loads), f"{count:,} of {len(loads):,}")
@@ -80,8 +80,8 @@ class OneAgainstOne:
         self, job: Job, rows: Rows, table: Array, hands: list[list[Pair]]
     ) -> list[Solution]:
         wanted = [np.flatnonzero(np.isin(table[LABEL], hand)) for hand in hands]
-        rows = stack(job.comm.deal([rows.take(members) for members in wanted]))
-        table = np.hstack(job.comm.deal([table[:, members] for members in wanted]))
+        rows = stack(job.comm.alltoall([rows.take(members) for members in wanted]))
+        table = np.hstack(job.comm.alltoall([table[:, members] for members in wanted]))
         alone = dataclasses.replace(job.subtask(Comm()), threads=Threads())
         mark = Bookmark(alone.checkpoint)
         with job.comm.agree_on_errors():
@@ -89,7 +89,7 @@ class OneAgainstOne:
                 lambda pair: self._solve_pair(alone, rows, table, pair, mark), hands[job.comm.rank]
             )
         return [
-            s for tree in job.comm.gather(pack([*itertools.chain(*mine)])) for s in unpack(tree)
+            s for tree in job.comm.allgather(pack([*itertools.chain(*mine)])) for s in unpack(tree)
         ]
 
     def _solve_pair(

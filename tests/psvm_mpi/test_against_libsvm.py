@@ -86,7 +86,7 @@ def test_sorted_rows_and_a_start_from_the_multipliers(monkeypatch):
 @pytest.mark.distributed
 def test_large_pairs_and_several_waves(monkeypatch):
     monkeypatch.setattr(one_vs_one, "SMALL_PAIR_ROWS", 200)
-    monkeypatch.setattr(one_vs_one, "SMALL_PAIRS_A_WAVE", 1)
+    monkeypatch.setattr(one_vs_one, "SMALL_PAIRS_PER_WAVE", 1)
     X, y = many_classes(2600, 6)
     ours = PSVMClassifier(gamma=0.2, seed=0).fit(X[:600], y[:600])
     assert_same_classifier(ours, SVC(gamma=0.2).fit(X[:600], y[:600]), X[600:])

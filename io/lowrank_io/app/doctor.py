@@ -24,7 +24,7 @@ from lowrank_io.runtime.threads import allowed_cores
 Figures = dict[str, Any]
 
 MATRIX_SIZE, LARGE_MESSAGE_BYTES = 1024, 2**22
-SECONDS_A_MEASUREMENT = 0.2
+SECONDS_PER_MEASUREMENT = 0.2
 # Beyond these, a cluster's network or a node is not doing what it can.
 SLOW_LATENCY_US, SLOW_BANDWIDTH_MB, SLOW_SHARE = 100, 200, 0.6
 
@@ -54,7 +54,7 @@ def run(job: Job, arguments: Namespace) -> Summary:
 def measure(job: Job) -> Figures:
     """Collective."""
     comm, cores, threads = job.comm, allowed_cores(), job.threads
-    neighbours = comm.gather_on_node((cores, threads.count))
+    neighbours = comm.allgather_on_node((cores, threads.count))
     demand = sum(count for other, count in neighbours if other & cores)
     supply = len(set().union(*(other for other, _ in neighbours if other & cores)))
     A = np.ones((MATRIX_SIZE, MATRIX_SIZE), np.float32)
@@ -67,9 +67,9 @@ def measure(job: Job) -> Figures:
         and "MPI4PY_LIBMPI" not in os.environ,
         "launcher": launcher_name(),
         "ranks": comm.size,
-        "ranks_per_node": dict(Counter(comm.gather(socket.gethostname()))),
-        "threads": comm.gather(threads.count),
-        "cores": comm.gather(len(cores)),
+        "ranks_per_node": dict(Counter(comm.allgather(socket.gethostname()))),
+        "threads": comm.allgather(threads.count),
+        "cores": comm.allgather(len(cores)),
         "binding": "bound" if comm.any(len(cores) < (os.cpu_count() or 1)) else "not bound",
         "threads_per_core": comm.max(demand / supply),
         "memory_mb": job.memory / 2**20,
@@ -77,7 +77,7 @@ def measure(job: Job) -> Figures:
             str(blas[k]) for k in ("internal_api", "version", "architecture") if k in blas
         ),
         "blas_pinned": os.environ.get("OPENBLAS_CORETYPE"),
-        "gflops": comm.gather(2 * MATRIX_SIZE**3 / seconds / 1e9),
+        "gflops": comm.allgather(2 * MATRIX_SIZE**3 / seconds / 1e9),
         "can_cache": not comm.any(not _can_cache()),
         "latency_us": None,
         "bandwidth_mb": None,
@@ -125,7 +125,7 @@ def diagnose(figures: Figures) -> Iterator[str]:
 def _seconds(comm: Comm, work: Callable[[], Any]) -> float:
     """Return this rank's median time, with all ranks at work together."""
     times: list[float] = []
-    while comm.any(sum(times[1:]) < SECONDS_A_MEASUREMENT and len(times) < 1000):
+    while comm.any(sum(times[1:]) < SECONDS_PER_MEASUREMENT and len(times) < 1000):
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)

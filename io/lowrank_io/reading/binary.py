@@ -13,9 +13,9 @@ from lowrank_io.reading.paths import DataFile
 from lowrank_io.reading.pieces import (
     REMEDY,
     common_names,
-    deal,
     inspect_all,
     join_columns,
+    split_files,
     stack,
     with_partitions,
 )
@@ -53,7 +53,7 @@ def read_binary(
     job.require_memory(sum(sizes) / comm.size, f"Reading {source.name}", REMEDY)
     pieces, matrices = [], []
     with comm.agree_on_errors():
-        for index, rows in deal(comm, lengths).items():
+        for index, rows in split_files(comm, lengths).items():
             with opener(files[index].path) as stored:
                 parts = stored.read(slice(rows.start, rows.stop))
             columns = list(parts.columns.values())

@@ -1,4 +1,4 @@
-"""What every format's reader shares: dealing out the files' inspection, and joining the pieces."""
+"""For every format's reader: splitting the files among ranks, and joining the pieces."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -22,10 +22,10 @@ def inspect_all(comm: Comm, inspect: Callable[[T], R], files: Sequence[T]) -> li
     """Give every rank `inspect(file)` for every file, each opened by one rank. Collective."""
     with comm.agree_on_errors():
         mine = [inspect(file) for file in files[comm.block(len(files))]]
-    return [result for results in comm.gather(mine) for result in results]
+    return [result for results in comm.allgather(mine) for result in results]
 
 
-def deal(comm: Comm, sizes: Sequence[int]) -> dict[int, range]:
+def split_files(comm: Comm, sizes: Sequence[int]) -> dict[int, range]:
     """Lay the files end to end, and return this rank's range of each one that it reads. Local."""
     mine, ranges, offset = comm.block(sum(sizes)), {}, 0
     for index, size in enumerate(sizes):

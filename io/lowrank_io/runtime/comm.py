@@ -1,7 +1,7 @@
 """The ranks of a job and their collectives. Every call to MPI is in this module.
 
-All methods are collective unless they say otherwise. On one rank they return at once, which is why
-a plain process needs no MPI library.
+All methods are collective unless they say otherwise. On one rank they send nothing, so a plain
+process works with no MPI library; `world` loads and starts one if it is there.
 """
 
 import functools
@@ -57,7 +57,7 @@ class Comm:
         self.traffic = Traffic()
 
     def block(self, rows: int) -> slice:
-        """Return this rank's share of `rows` rows. Local."""
+        """Return this rank's block of `rows` rows. Local."""
         return block(rows, self.size, self.rank)
 
     def span(self, local_rows: int) -> tuple[int, int]:
@@ -103,7 +103,7 @@ class Comm:
         with self._counted(getattr(value, "nbytes", 0)):
             return self._comm.bcast(value, root)
 
-    def gather(self, value: T) -> list[T]:
+    def allgather(self, value: T) -> list[T]:
         """Give every rank all ranks' objects, in rank order. For megabytes at most."""
         if self.size == 1:
             return [value]
@@ -154,7 +154,7 @@ class Comm:
         self.transfer(dict(enumerate(outgoing)), dict(enumerate(incoming)))()
         return result, received
 
-    def deal(self, values: Sequence[T]) -> list[T]:
+    def alltoall(self, values: Sequence[T]) -> list[T]:
         """Send values[r] to rank r, and return what each rank sent here. Under a gigabyte."""
         if self.size == 1:
             return list(values)
@@ -201,7 +201,7 @@ class Comm:
         except (InputError, OSError) as error:
             failure = error
         if self.any(failure is not None):
-            messages = self.gather(_describe(failure) if failure else None)
+            messages = self.allgather(_describe(failure) if failure else None)
             raise InputError(next(filter(None, messages))) from failure
 
     def on_root(self, work: Callable[[], T]) -> T:
@@ -212,8 +212,8 @@ class Comm:
                 result = work()
         return self.broadcast(result)
 
-    def gather_on_node(self, value: T) -> list[T]:
-        """Like `gather`, among the ranks that share this rank's memory."""
+    def allgather_on_node(self, value: T) -> list[T]:
+        """Like `allgather`, among the ranks that share this rank's memory."""
         if self.size == 1:
             return [value]
         node = self._comm.Split_type(_mpi().COMM_TYPE_SHARED)

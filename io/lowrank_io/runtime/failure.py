@@ -10,7 +10,7 @@ from lowrank_io.errors import OUT_OF_MEMORY, InputError, Stopped
 from lowrank_io.runtime.comm import Comm
 
 # When all ranks fail alike, the lowest speaks first and its abort silences the others.
-SECONDS_A_TURN = 0.5
+SECONDS_PER_TURN = 0.5
 
 
 @contextmanager
@@ -23,7 +23,7 @@ def abort_on_failure(comm: Comm) -> Iterator[None]:
     except BaseException as error:
         if comm.size == 1:
             raise
-        time.sleep(SECONDS_A_TURN * comm.rank.bit_length())
+        time.sleep(SECONDS_PER_TURN * comm.rank.bit_length())
         detail = OUT_OF_MEMORY if isinstance(error, MemoryError) else traceback.format_exc().strip()
         sys.stderr.write(f"Rank {comm.rank} of {comm.size} failed:\n{detail}\n")
         sys.stderr.flush()

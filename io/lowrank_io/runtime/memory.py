@@ -34,7 +34,7 @@ def memory_per_rank(comm: Comm) -> int:
     limits = {"node": physical, **dict(cgroup_limits())}
     if given := int(os.environ.get("SLURM_MEM_PER_NODE", 0)):  # not every site uses cgroups
         limits["node"] = min(physical, given * 2**20)
-    neighbours = comm.gather_on_node(set(limits))
+    neighbours = comm.allgather_on_node(set(limits))
     shares = (size // sum(group in n for n in neighbours) for group, size in limits.items())
     return comm.min(min(shares))
 

@@ -30,7 +30,7 @@ def allowed_cores() -> set[int]:
 def threads_per_rank(comm: Comm) -> int:
     """Return OMP_NUM_THREADS, else this rank's cores over the ranks sharing them. Collective."""
     cores = allowed_cores()
-    neighbours = comm.gather_on_node(cores)
+    neighbours = comm.allgather_on_node(cores)
     sharers = sum(bool(cores & other) for other in neighbours)
     asked = os.environ.get("OMP_NUM_THREADS", "")
     # Where Slurm does not bind, the mask shows more than the job was given.

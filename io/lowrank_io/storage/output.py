@@ -79,7 +79,7 @@ def _consume(
                 for _ in pending:  # making a block may be collective
                     pass
                 raise
-    return max(comm.gather((bool(rows), bool(empty), empty)), key=lambda entry: entry[:2])[2]
+    return max(comm.allgather((bool(rows), bool(empty), empty)), key=lambda entry: entry[:2])[2]
 
 
 def _polars(block: Block) -> "pl.DataFrame":
@@ -129,7 +129,7 @@ def _write_csv(comm: Comm, blocks: Iterable[Block], path: PathLike) -> None:
 
 def _print(comm: Comm, header: bytes, spool: IO[bytes]) -> None:
     """Launchers mix the ranks' standard outputs, so rank 0 prints for all."""
-    sizes = comm.gather(spool.tell())
+    sizes = comm.allgather(spool.tell())
     if comm.rank:
         for piece in _pieces(spool):
             comm.transfer({0: np.frombuffer(piece, np.uint8)}, {})()
@@ -175,7 +175,7 @@ def _write_parquet(comm: Comm, blocks: Iterable[Block], path: PathLike) -> None:
 
         try:
             empty = _consume(comm, blocks, write_part, path)
-            everyone = comm.gather(parts)
+            everyone = comm.allgather(parts)
             comm.on_root(merge)
         finally:
             for part in parts:

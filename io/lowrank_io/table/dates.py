@@ -22,7 +22,7 @@ TIMES = (
     "", " %H:%M:%S%.f", "T%H:%M:%S%.f", " %H:%M", "T%H:%M", " %H:%M:%S%.f%#z", "T%H:%M:%S%.f%#z",
     " %I:%M:%S %p", " %I:%M %p",
 )  # fmt: skip
-MICROSECONDS_A_DAY = 86_400e6
+MICROSECONDS_PER_DAY = 86_400e6
 
 
 def parse_dates(column: Text, date_format: str) -> Array:
@@ -41,7 +41,7 @@ def parse_dates(column: Text, date_format: str) -> Array:
             parsed = cells.str.to_datetime(date_format + time, time_unit="us", strict=False)
         except pl.exceptions.PolarsError:
             break
-        values[pending] = parsed.dt.epoch("us").to_numpy() / MICROSECONDS_A_DAY
+        values[pending] = parsed.dt.epoch("us").to_numpy() / MICROSECONDS_PER_DAY
         pending &= np.isnan(values)
     return values
 

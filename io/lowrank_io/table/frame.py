@@ -42,11 +42,11 @@ class Frame:
         comm = as_comm(comm)
         with comm.agree_on_errors():
             parts = take_apart(X, y)
-        shapes = comm.gather(parts.outline())
+        shapes = comm.allgather(parts.outline())
         if any(shape != shapes[0] for shape in shapes):
             raise InputError("The ranks passed rows with different columns to Frame.from_local.")
         if parts.matrix is not None:
-            dtype = np.result_type(*comm.gather(parts.matrix.dtype))
+            dtype = np.result_type(*comm.allgather(parts.matrix.dtype))
             parts.matrix = parts.matrix.astype(dtype, copy=False)
         return cls.from_parts(comm, parts)
 
@@ -125,7 +125,7 @@ class Frame:
         comm, column = self.comm, self.raw(name)
         if not comm.any(isinstance(column, Text)):
             values = column.numbers()
-            kinds = comm.gather(values.dtype if len(values) else None)
+            kinds = comm.allgather(values.dtype if len(values) else None)
             return values.astype(
                 np.result_type(*[k for k in kinds if k] or [values.dtype]), copy=False
             )
@@ -144,7 +144,7 @@ class Frame:
     def first_of(self, flagged: Array, describe: Callable[[int], str]) -> str | None:
         """Describe the first flagged row of all ranks, if there is one. Collective."""
         mine = describe(int(flagged.argmax())) if flagged.any() else None
-        return next(filter(None, self.comm.gather(mine)), None)
+        return next(filter(None, self.comm.allgather(mine)), None)
 
     def refuse(self, flagged: Array, fault: Callable[[int], str]) -> None:
         """Raise an error that names the first flagged row, if there is one. Collective."""
@@ -172,7 +172,7 @@ class Frame:
 
         whole = {}
         for name in self.columns:
-            values = np.concatenate(self.comm.gather(self.typed_values(name)))
+            values = np.concatenate(self.comm.allgather(self.typed_values(name)))
             if values.dtype.kind in "OU":
                 values = values.astype(object)
                 values[values == ""] = None
@@ -186,7 +186,7 @@ class Frame:
         else:
             from scipy import sparse
 
-            stacked = sparse.vstack(self.comm.gather(self.matrix), format="csc")
+            stacked = sparse.vstack(self.comm.allgather(self.matrix), format="csc")
             features = pd.DataFrame(
                 {
                     n: pd.arrays.SparseArray.from_spmatrix(stacked[:, [j]])
@@ -205,7 +205,7 @@ def as_frame(comm: Comm, X: Any, y: Any = None) -> Frame:
     with comm.agree_on_errors():
         parts = take_apart(X, y)
     if comm.size > 1:
-        prints = comm.gather((parts.outline(), fingerprint(parts)))
+        prints = comm.allgather((parts.outline(), fingerprint(parts)))
         if any(other != prints[0] for other in prints):
             raise InputError(
                 "The ranks passed different data. An array is the whole data set, the same on "

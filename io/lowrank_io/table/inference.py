@@ -22,7 +22,7 @@ DRESSED_NUMBER = (
 class ColumnType:
     kind: Literal["number", "date", "text"]
     date_format: str = ""
-    doubt: str = ""  # why a column that is mostly numbers is taken as text
+    first_word: str = ""  # the cell that makes text of a column that is mostly numbers
 
 
 def infer_type(frame: Frame, name: str) -> ColumnType:
@@ -45,8 +45,8 @@ def infer_type(frame: Frame, name: str) -> ColumnType:
     if few(strays - dressed):
         return ColumnType("number")
     if strays < present / 2:
-        doubt = frame.first_of(words, lambda row: f"{_cell(column, row)} ({frame.where(row)})")
-        return ColumnType("text", doubt=doubt or "")
+        first_word = frame.first_of(words, lambda row: f"{_cell(column, row)} ({frame.where(row)})")
+        return ColumnType("text", first_word=first_word or "")
     return ColumnType("text")
 
 
@@ -105,7 +105,7 @@ def levels(comm: Comm, column: Column) -> tuple[Array, Array]:
         texts, recoded = Numbers(everyone).spell(everyone), everyone.searchsorted(distinct)
     else:
         mine = column.spell(distinct).tolist()
-        ordered = sorted(sorted(set().union(*comm.gather(mine))), key=len)
+        ordered = sorted(sorted(set().union(*comm.allgather(mine))), key=len)
         code_of = {text: code for code, text in enumerate(ordered)}
         texts, recoded = np.array(ordered, object), np.array([code_of[t] for t in mine], int)
     return recode(codes, recoded), texts

@@ -14,7 +14,7 @@ from mf_mpi.dsgd.grid import END, HELD, START, Grid, Probe
 from mf_mpi.dsgd.loops import BIAS, LANES
 from mf_mpi.dsgd.problem import Problem, Scale
 from mf_mpi.dsgd.rows import Steps, factors_of, new_rows, randomize, set_steps
-from mf_mpi.dsgd.schedule import Course
+from mf_mpi.dsgd.schedule import Schedule
 from mf_mpi.model.factors import Factors
 from mf_mpi.options import Options
 from mf_mpi.streams import Stream
@@ -52,11 +52,11 @@ class Rule(ABC):
         """Call the compiled loop with the arguments that all have, and its own. Local."""
 
     @abstractmethod
-    def steps(self, course: Course) -> tuple[Steps, Steps]:
+    def steps(self, schedule: Schedule) -> tuple[Steps, Steps]:
         """Return the next epoch's steps, of the factors and of the biases."""
 
-    def course(self) -> Course:
-        return Course(anneals=self.options.adaptive, overfits=False)
+    def schedule(self) -> Schedule:
+        return Schedule(anneals=self.options.adaptive, overfits=False)
 
     def expect(self, ratings: Scale) -> None:  # noqa: B027
         """Set the ceiling for ratings of this scale."""
@@ -85,18 +85,18 @@ class Rule(ABC):
                 rows, options.n_factors, first, self.centre, options.init_std_dev * shares, key
             )
 
-    def epoch(self, course: Course) -> float:
+    def epoch(self, schedule: Schedule) -> float:
         """Learn from each rating once, and return their mean loss."""
-        problem, grid, steps = self.problem, self.grid(course.epoch), self.steps(course)
+        problem, grid, steps = self.problem, self.grid(schedule.epoch), self.steps(schedule)
         set_steps(self.users, problem.user_counts, *steps)
         set_steps(self.items, problem.item_counts, *steps)
-        starts, stops = grid.cuts[..., START], grid.cuts[..., HELD if course.searching else END]
+        starts, stops = grid.cuts[..., START], grid.cuts[..., HELD if schedule.searching else END]
         losses = np.zeros(starts.shape)
 
         def work(*cells: Array) -> None:
             losses[cells] = self._run(grid.entries, starts[cells], stops[cells], True)
 
-        order = hashed(np.arange(grid.blocks), problem.seed, Stream.ORDER, course.epoch).argsort()
+        order = hashed(np.arange(grid.blocks), problem.seed, Stream.ORDER, schedule.epoch).argsort()
         problem.rotation.run(grid.columns, order, self.items, work)
         return self._mean(losses.sum(axis=1), (stops - starts).sum(axis=1))
 

@@ -9,14 +9,14 @@ from mf_mpi.dsgd import loops
 from mf_mpi.dsgd.grid import Columns, Grid, Probe, build_grid, draw_negatives
 from mf_mpi.dsgd.rows import Steps
 from mf_mpi.dsgd.rules.base import Common, Rule
-from mf_mpi.dsgd.schedule import Course
+from mf_mpi.dsgd.schedule import Schedule
 from mf_mpi.dsgd.step_sizes import constant_steps
 
 
 class PairwiseRanking(Rule):
     """BPR: b_i + p·q should be higher for a user's items than for the others.
 
-    The other item comes from the column in hand, so the columns are dealt anew each epoch.
+    The other item comes from the column in hand, so the columns are drawn anew each epoch.
     """
 
     loss_name = "pair_error"
@@ -42,11 +42,11 @@ class PairwiseRanking(Rule):
     def readable(self, loss: float) -> float:
         return loss
 
-    def steps(self, course: Course) -> tuple[Steps, Steps]:
+    def steps(self, schedule: Schedule) -> tuple[Steps, Steps]:
         options = self.options
         if not options.adaptive:
-            return constant_steps(options, course)
-        steps = Steps(options.lr_all * course.pace, self.SETTLED_RATINGS, options.reg_all)
+            return constant_steps(options, schedule)
+        steps = Steps(options.lr_all * schedule.pace, self.SETTLED_RATINGS, options.reg_all)
         return steps, steps if options.biased else Steps(0)
 
     def loop(self, *common: *Common) -> None:

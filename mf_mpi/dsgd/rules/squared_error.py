@@ -10,7 +10,7 @@ from mf_mpi.dsgd import loops
 from mf_mpi.dsgd.problem import Problem, Scale, sparsity
 from mf_mpi.dsgd.rows import Steps, factors_of, new_rows
 from mf_mpi.dsgd.rules.base import Common, Rule
-from mf_mpi.dsgd.schedule import Course
+from mf_mpi.dsgd.schedule import Schedule
 from mf_mpi.dsgd.step_sizes import adaptive_steps, constant_steps
 from mf_mpi.options import Options
 
@@ -44,10 +44,10 @@ class SquaredError(Rule):
             factors_of(self._centre_row, options.n_factors)[:] = self.centre
         self.expect(scale)
 
-    def course(self) -> Course:
+    def schedule(self) -> Schedule:
         """A step moves a prediction by a row's squared length, so long rows need short steps."""
         adaptive = self.options.adaptive
-        return Course(adaptive, overfits=True, stiffness=max(1.0, self._level * adaptive))
+        return Schedule(adaptive, overfits=True, stiffness=max(1.0, self._level * adaptive))
 
     def expect(self, ratings: Scale) -> None:
         untrained = (ratings.deviation**2 + (ratings.mean - self.offset) ** 2) / self.unit**2
@@ -59,10 +59,10 @@ class SquaredError(Rule):
         """The rating that p·q = 0 stands for in a model with no biases."""
         return 0.0
 
-    def steps(self, course: Course) -> tuple[Steps, Steps]:
+    def steps(self, schedule: Schedule) -> tuple[Steps, Steps]:
         if self.options.adaptive:
-            return adaptive_steps(self.options, course, self.sparsity)
-        return constant_steps(self.options, course)
+            return adaptive_steps(self.options, schedule, self.sparsity)
+        return constant_steps(self.options, schedule)
 
     def loop(self, *common: *Common) -> None:
         limit = self.LIMIT if self.options.adaptive else math.inf

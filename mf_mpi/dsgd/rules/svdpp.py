@@ -9,7 +9,7 @@ from mf_mpi.dsgd.grid import END, START
 from mf_mpi.dsgd.problem import Problem
 from mf_mpi.dsgd.rows import factors_of, new_rows
 from mf_mpi.dsgd.rules.squared_error import SquaredError
-from mf_mpi.dsgd.schedule import Course
+from mf_mpi.dsgd.schedule import Schedule
 from mf_mpi.model.factors import Factors
 from mf_mpi.options import Options
 
@@ -33,14 +33,14 @@ class ImplicitFactors(SquaredError):
         counts = np.maximum(1, problem.history.user_counts())
         self._weights = (counts**-0.5).astype(np.float32)[:, None]
 
-    def epoch(self, course: Course) -> float:
-        loss = super().epoch(course)
+    def epoch(self, schedule: Schedule) -> float:
+        loss = super().epoch(schedule)
         grid, counts = self.problem.grid, self.problem.item_counts.astype(np.float32)[:, None]
-        shares, sums = self.users * self._weights, new_rows(len(self.y), self.options.n_factors)
+        weighted, sums = self.users * self._weights, new_rows(len(self.y), self.options.n_factors)
 
         def spread(*cells: Array) -> None:
             cuts = grid.cuts[..., START][cells], grid.cuts[..., END][cells]
-            loops.add_rows(sums, shares, 1, grid.entries, *cuts)
+            loops.add_rows(sums, weighted, 1, grid.entries, *cuts)
 
         self.problem.rotation.run(grid.columns, np.arange(grid.blocks), sums, spread)
         self.y += (counts > 0) * (sums - self.PENALTY * self.y) / (counts + self.PENALTY)

@@ -16,7 +16,7 @@ import numpy as np
 from lowrank_io.arrays import Array
 from lowrank_io.runtime.comm import Comm
 from psvm_mpi.kernel.matrix import KernelMatrix
-from psvm_mpi.kernel.rows import share
+from psvm_mpi.kernel.rows import allgather_rows
 from psvm_mpi.solver.exact import smo
 from psvm_mpi.solver.exact.working_set import KernelLines, choose
 from psvm_mpi.solver.problem import Problem
@@ -31,7 +31,7 @@ INNER_GAP, INNER_STEPS = 0.1, 4  # SMO stops at this share of the gap, or steps 
 SETTLED_BY, SUBSET_GAP = 0.2, 0.05
 BATCH_POINTS = 4096  # gathered at once in a pass over the rows
 # Where rounding keeps the gap open, give up after this many steps, or as many a row.
-MOST_STEPS, MOST_STEPS_A_ROW = 10**8, 1000
+MOST_STEPS, MOST_STEPS_PER_ROW = 10**8, 1000
 
 BETA, RESIDUAL, LOWER, UPPER = range(4)
 Report: TypeAlias = Callable[["Refinement"], None]  # called often, and only where β is feasible
@@ -132,7 +132,7 @@ class Refinement:
         """Solve one working set. Returns members to keep in the next, which stops a zigzag."""
         comm = self._comm
         names = members * comm.size + comm.rank
-        points, table = share(
+        points, table = allgather_rows(
             comm,
             subset.matrix.rows.take(members),
             np.vstack([subset.table.take(members, 1), names]),
@@ -187,12 +187,14 @@ class Refinement:
         batches = -(-self._comm.sum(len(moved)) // BATCH_POINTS)
         for batch in range(batches):
             mine = moved[batch::batches]
-            target.add_product(*share(self._comm, source.rows.take(mine), weights[mine]), sums)
+            target.add_product(
+                *allgather_rows(self._comm, source.rows.take(mine), weights[mine]), sums
+            )
             self._report(self)
 
     def _given_up(self) -> bool:
         spent = max(self.steps, self.rounds * WORKING_SET)
-        return spent > max(MOST_STEPS, MOST_STEPS_A_ROW * self._all.size)
+        return spent > max(MOST_STEPS, MOST_STEPS_PER_ROW * self._all.size)
 
 
 def _free(beta: Array, table: Array) -> Array:

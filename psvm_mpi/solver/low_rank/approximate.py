@@ -7,7 +7,7 @@ from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.keyed_random import uniform
 from lowrank_io.storage.hdf5 import Tree
 from psvm_mpi.bookmark import Bookmark
-from psvm_mpi.kernel.rows import share
+from psvm_mpi.kernel.rows import allgather_rows
 from psvm_mpi.solver.low_rank.stages import LowRank, LowRankSolution
 from psvm_mpi.solver.plan import Plan
 from psvm_mpi.solver.problem import Problem
@@ -92,7 +92,7 @@ def _better_form(
     judged = draws < JUDGED_ROWS / plan.rows
     anchors = support & (draws < JUDGED_ROWS / count)
     sample = np.flatnonzero(judged | anchors)
-    points, owners = share(comm, matrix.rows.take(sample), np.full(len(sample), comm.rank))
+    points, owners = allgather_rows(comm, matrix.rows.take(sample), np.full(len(sample), comm.rank))
     sums = np.zeros(len(points))
     matrix.on(points).add_product(matrix.rows.take(np.flatnonzero(support)), beta[support], sums)
     exact = np.zeros(len(beta))

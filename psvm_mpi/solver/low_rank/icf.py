@@ -21,7 +21,7 @@ from lowrank_io.job import Job
 from lowrank_io.runtime.jit import REORDER, compiled
 from lowrank_io.runtime.keyed_random import uniform
 from psvm_mpi.kernel.matrix import KernelMatrix
-from psvm_mpi.kernel.rows import share
+from psvm_mpi.kernel.rows import allgather_rows
 
 # Larger blocks run nearer BLAS's peak; smaller ones choose from a fresher diagonal.
 SMALLEST_BLOCK, LARGEST_BLOCK = 48, 128
@@ -118,7 +118,7 @@ class Factor:
         comm, rank = self._job.comm, self.rank
         floors = np.maximum(least_share * self.residual[local], self._noise[local] / 10)
         table = np.vstack([self._ids[local], order[: len(local)], floors, self.lines[1:, local]])
-        points, table = share(comm, self._matrix.rows.take(local), table)
+        points, table = allgather_rows(comm, self._matrix.rows.take(local), table)
         ranked = np.argsort(table[1], kind="stable")
         points, table = points.take(ranked), table[:, ranked]
 

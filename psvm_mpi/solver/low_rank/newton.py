@@ -26,7 +26,7 @@ NEGLIGIBLE = 1e-2
 FLOAT32_TOTAL = 1e7
 THREAD_FROM_VALUES = 2**19
 # Fewer sampled rows are quicker to multiply, but need more iterations.
-SAMPLED_ROWS, SAMPLED_ROWS_A_COLUMN = 8192, 24
+SAMPLED_ROWS, SAMPLED_ROWS_PER_COLUMN = 8192, 24
 
 
 class Lines:
@@ -38,7 +38,7 @@ class Lines:
         """`squared_norms` bounds each row of H; uniform `draws` allow sampling. Collective."""
         self._job, self._lines, self._sizes, self._draws = job, lines, squared_norms, draws
         self._rows = job.comm.sum(lines.shape[1])
-        self._sample_size = max(SAMPLED_ROWS, SAMPLED_ROWS_A_COLUMN * len(lines))
+        self._sample_size = max(SAMPLED_ROWS, SAMPLED_ROWS_PER_COLUMN * len(lines))
 
     @property
     def sampling(self) -> bool:

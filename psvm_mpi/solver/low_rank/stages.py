@@ -20,7 +20,7 @@ from psvm_mpi.solver.problem import Problem
 
 # A sketch solves a sample of at least this many rows, or as many for each pivot, down to this share
 # of the objective. Its margins only have to say which rows matter.
-SKETCH_ROWS, SKETCH_ROWS_A_PIVOT, SKETCH_GAP = 2048, 8, 0.1
+SKETCH_ROWS, SKETCH_ROWS_PER_PIVOT, SKETCH_GAP = 2048, 8, 0.1
 SKETCH_STREAM, GRAM_STREAM = 1, 6
 NOT_SOLVED: dict[str, Any] = {"gaps": []} | dict.fromkeys(
     (
@@ -91,7 +91,7 @@ class LowRank:
         """
         factor, side = self.factor, (problem.upper > 0).astype(np.intp)
         counts = self.job.comm.sum(np.bincount(side, minlength=2))
-        wanted = max(SKETCH_ROWS, SKETCH_ROWS_A_PIVOT * factor.rank) / np.count_nonzero(counts)
+        wanted = max(SKETCH_ROWS, SKETCH_ROWS_PER_PIVOT * factor.rank) / np.count_nonzero(counts)
         chance = np.minimum(1, wanted / np.maximum(1, counts))[side]
         rows = np.flatnonzero(uniform(self.ids, self.options.seed, SKETCH_STREAM) < chance)
         lines = Lines(self.job, factor.lines.take(rows, axis=1), factor.diagonal[rows])

@@ -92,4 +92,4 @@ def test_a_mutated_file_gives_data_or_one_error_on_all_ranks(files):
         except InputError as error:
             outcome = str(error)
             assert str(files.folder) in outcome
-        assert len(set(files.job.comm.gather(outcome))) == 1
+        assert len(set(files.job.comm.allgather(outcome))) == 1

@@ -73,7 +73,7 @@ def test_an_epoch_visits_each_cell_once_in_ring_order(job, blocks, threads):
     assert visited == {row: list(np.roll(order, -row)) for row in ring[own]}
     for phase in rotation.phases:
         mine = [(set(rows + own.start), set(positions)) for rows, positions in phase]
-        for sets in zip(*(w for rank in job.comm.gather(mine) for w in rank), strict=True):
+        for sets in zip(*(w for rank in job.comm.allgather(mine) for w in rank), strict=True):
             assert sum(map(len, sets)) == len(set().union(*sets))
 
 

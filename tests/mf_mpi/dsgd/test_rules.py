@@ -27,12 +27,12 @@ def second_epoch(job, algorithm, **options):
     history = as_dataset(job, rows(job, SAMPLE), blocks=3).history
     problem = Problem(job, history, 1, False, Scale.measure(history))
     rule = RULES[algorithm](job, problem, resolve(options_for(algorithm, **options), False))
-    course = dataclasses.replace(rule.course(), noise=0.5)
+    schedule = dataclasses.replace(rule.schedule(), noise=0.5)
     rule.start(problem.user_counts, problem.item_counts)
-    course.record(rule.epoch(course), None)
+    schedule.record(rule.epoch(schedule), None)
     grid, order = rule.grid(1), hashed(np.arange(3), 1, Stream.ORDER, 1).argsort()
     cells = [grid.cuts[row, order[(row + step) % 3]] for step in range(3) for row in range(3)]
-    return rule, course, np.concatenate([grid.entries[cell[START] : cell[END]] for cell in cells])
+    return rule, schedule, np.concatenate([grid.entries[cell[START] : cell[END]] for cell in cells])
 
 
 def constant(job, algorithm):
@@ -50,8 +50,8 @@ def rated(entries):
     return zip(entries[:, 0], entries[:, 1], entries[:, 2].view(np.float32), strict=True)
 
 
-def assert_next_epoch(rule, course, expected):
-    loss = rule.epoch(course)
+def assert_next_epoch(rule, schedule, expected):
+    loss = rule.epoch(schedule)
     for found, wanted in zip(parts(rule), expected, strict=True):
         np.testing.assert_allclose(found, wanted, atol=2e-5)
     return loss
@@ -59,7 +59,7 @@ def assert_next_epoch(rule, course, expected):
 
 @pytest.mark.parametrize("algorithm", ["svd", "sgd", "baseline", "nmf"])
 def test_constant_steps_are_surprises(solo_job, algorithm):
-    rule, course, entries = constant(solo_job, algorithm)
+    rule, schedule, entries = constant(solo_job, algorithm)
     P, Q, bu, bi = parts(rule)
     biased, floor = algorithm in ("svd", "baseline"), 0 if algorithm == "nmf" else -np.inf
     errors = []
@@ -71,13 +71,13 @@ def test_constant_steps_are_surprises(solo_job, algorithm):
             np.maximum(floor, P[u] + RATE * (e * Q[i] - PENALTY * P[u])),
             np.maximum(floor, Q[i] + RATE * (e * P[u] - PENALTY * Q[i])),
         )
-    loss = assert_next_epoch(rule, course, (P, Q, bu, bi))
+    loss = assert_next_epoch(rule, schedule, (P, Q, bu, bi))
     assert loss == pytest.approx(np.mean(np.square(errors)), rel=1e-4)
 
 
 @pytest.mark.parametrize("algorithm", ["svd", "nmf"])
 def test_adaptive_steps_follow_the_manual(solo_job, algorithm):
-    rule, course, entries = second_epoch(solo_job, algorithm)
+    rule, schedule, entries = second_epoch(solo_job, algorithm)
     P, Q, bu, bi = parts(rule)
     biased, ratings = algorithm == "svd", SAMPLE.ratings
     counts = [np.bincount(codes) for codes in SAMPLE.pairs.T]
@@ -106,11 +106,11 @@ def test_adaptive_steps_follow_the_manual(solo_job, algorithm):
             moved(P[u], bu[u], Q[i], e, counts[0][u]),
             moved(Q[i], bi[i], P[u], e, counts[1][i]),
         )
-    assert_next_epoch(rule, course, (P, Q, bu, bi))
+    assert_next_epoch(rule, schedule, (P, Q, bu, bi))
 
 
 def test_svdpp(solo_job):
-    rule, course, entries = constant(solo_job, "svdpp")
+    rule, schedule, entries = constant(solo_job, "svdpp")
     P, Q, bu, bi = parts(rule)
     Y, has = factors_of(rule.y, P.shape[1]).astype(float), np.zeros((len(P), len(Q)))
     has[tuple(SAMPLE.pairs.T)] = 1
@@ -126,13 +126,13 @@ def test_svdpp(solo_job):
             Q[i] + RATE * (e * (P[u] + Z[u]) - PENALTY * Q[i]),
         )
     Y += (N.T @ P - rule.PENALTY * Y) / (has.sum(axis=0)[:, None] + rule.PENALTY)
-    assert_next_epoch(rule, course, (P + Z - N @ Y, Q, bu, bi))
+    assert_next_epoch(rule, schedule, (P + Z - N @ Y, Q, bu, bi))
     np.testing.assert_allclose(rule.factors().implicit_factors, Y, atol=2e-5)
     np.testing.assert_allclose(rule.factors().user_factors, P + Z, atol=2e-5)
 
 
 def test_bpr(solo_job):
-    rule, course, entries = constant(solo_job, "bpr")
+    rule, schedule, entries = constant(solo_job, "bpr")
     P, Q, bu, b = parts(rule)
     for u, i, j in entries[entries[:, 1] != entries[:, 2]]:
         e = 1 / (1 + np.exp(b[i] - b[j] + P[u] @ (Q[i] - Q[j])))
@@ -142,7 +142,7 @@ def test_bpr(solo_job):
             Q[i] + RATE * (e * P[u] - PENALTY * Q[i]),
             Q[j] + RATE * (-e * P[u] - PENALTY * Q[j]),
         )
-    assert_next_epoch(rule, course, (P, Q, bu, b))
+    assert_next_epoch(rule, schedule, (P, Q, bu, b))
 
 
 @pytest.mark.distributed

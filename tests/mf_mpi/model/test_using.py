@@ -34,7 +34,7 @@ FORMAT_1 = Path(__file__).parent.with_name("format-1.h5")
 
 
 def whole(job, lists):
-    return {k: np.concatenate(job.comm.gather(v)) for k, v in lists.columns().items()}
+    return {k: np.concatenate(job.comm.allgather(v)) for k, v in lists.columns().items()}
 
 
 def predicted(job, model, pairs):

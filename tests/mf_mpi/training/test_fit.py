@@ -52,9 +52,9 @@ def held_rmse(job, model):
 
 @pytest.fixture
 def eager_threads(monkeypatch):
-    monkeypatch.setattr("mf_mpi.dsgd.rotation.RATINGS_A_PHASE", 1)
+    monkeypatch.setattr("mf_mpi.dsgd.rotation.RATINGS_PER_PHASE", 1)
     for module in ("history", "grid"):
-        monkeypatch.setattr(f"mf_mpi.{module}.RATINGS_A_THREAD", 100)
+        monkeypatch.setattr(f"mf_mpi.{module}.RATINGS_PER_THREAD", 100)
 
 
 @pytest.mark.parametrize("algorithm", FACTOR_MODELS)

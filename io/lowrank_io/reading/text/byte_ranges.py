@@ -1,4 +1,4 @@
-"""Deals files out to the ranks, and cuts a rank's share of a text file into whole records.
+"""Cuts a rank's range of a text file into whole records.
 
 A rank owns the records that begin in its range of bytes. It cannot see whether that range begins
 inside a quoted cell, so each rank first scans its own range under both assumptions, and the results
@@ -14,7 +14,7 @@ from lowrank_io.runtime.comm import Comm
 
 
 @dataclass
-class Share:
+class ByteRange:
     file: TextFile
     start: int
     stop: int | None  # None is the end of the file
@@ -66,12 +66,16 @@ class Share:
         return scan(block, self.separator, inside)[:2]
 
 
-def place_shares(comm: Comm, shares: dict[int, Share]) -> None:
-    """Give each share its true first line and quote state. Collective."""
+def place_ranges(comm: Comm, byte_ranges: dict[int, ByteRange]) -> None:
+    """Give each range its true first line and quote state. Collective."""
     with comm.agree_on_errors():
-        surveys = {i: share.survey() for i, share in shares.items() if share.stop is not None}
-    for earlier in comm.gather(surveys)[: comm.rank]:
-        for index in earlier.keys() & shares.keys():
+        surveys = {
+            i: byte_range.survey()
+            for i, byte_range in byte_ranges.items()
+            if byte_range.stop is not None
+        }
+    for earlier in comm.allgather(surveys)[: comm.rank]:
+        for index in earlier.keys() & byte_ranges.keys():
             lines, states = earlier[index]
-            shares[index].line += lines
-            shares[index].inside = states[shares[index].inside]
+            byte_ranges[index].line += lines
+            byte_ranges[index].inside = states[byte_ranges[index].inside]

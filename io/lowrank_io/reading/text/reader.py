@@ -1,4 +1,4 @@
-"""Reads delimited and LIBSVM files, each rank parsing its own share of the bytes."""
+"""Reads delimited and LIBSVM files, each rank parsing its own range of the bytes."""
 
 import os
 import re
@@ -18,12 +18,12 @@ from lowrank_io.reading.paths import DataFile
 from lowrank_io.reading.pieces import (
     REMEDY,
     common_names,
-    deal,
     inspect_all,
     join_columns,
+    split_files,
     with_partitions,
 )
-from lowrank_io.reading.text.byte_ranges import Share, place_shares
+from lowrank_io.reading.text.byte_ranges import ByteRange, place_ranges
 from lowrank_io.reading.text.dialect import SAMPLE_ROWS, Dialect, find_dialect
 from lowrank_io.reading.text.file import TextFile, check_encoding, count
 from lowrank_io.runtime.memory import BASE_BYTES, format_size
@@ -37,8 +37,8 @@ T = TypeVar("T")
 
 # A label or none, then a pair; a clock time such as `3 10:30,a` or `3 10:30:00` is no pair.
 LIBSVM_LINE = re.compile(r"[ \t]*([^\s:;\"]*[^\s:;\",][ \t]+)?(qid|\d+):[^\s:,;|]*(\s|#|$)")
-BYTES_A_CELL = 12  # of memory: between an integer's 4, twice while joining, and a string's 16
-BYTES_A_PAIR = 24
+BYTES_PER_CELL = 12  # of memory: between an integer's 4, twice while joining, and a string's 16
+BYTES_PER_PAIR = 24
 
 
 @dataclass
@@ -113,7 +113,7 @@ def _plan(
         libsvm = True
     dialect, skipped, line = None, [], options.skip_rows + 1
     if libsvm:
-        cost = BYTES_A_PAIR * count(head, b":")
+        cost = BYTES_PER_PAIR * count(head, b":")
     else:
         if not (dialect := find_dialect(text, data.path, options, names)):
             return None
@@ -126,7 +126,7 @@ def _plan(
         ]
         offset += sum(len(raw) + 1 for raw in head.split(b"\n")[: dialect.body])
         line += dialect.body
-        cost = BYTES_A_CELL * len(dialect.names) * count(head, b"\n")
+        cost = BYTES_PER_CELL * len(dialect.names) * count(head, b"\n")
     size = file.size() if exact_size or not file.streamed else os.path.getsize(data.path) + offset
     return Plan(data, file, dialect, offset, line, max(size - offset, 0), cost / len(head), skipped)
 
@@ -141,23 +141,23 @@ def _after_lines(file: TextFile, lines: int) -> int:
     return sum(len(line) + 1 for line in islice(each, lines))
 
 
-def _parse_shares(
+def _parse_ranges(
     job: Job, plans: list[Plan], parse: Callable[[Plan, int, bytes], T], advance: Advance
 ) -> list[tuple[int, T]]:
     """Return this rank's parsed blocks, each with the index of its file. Collective."""
-    ranges = deal(job.comm, [plan.size for plan in plans])
-    shares = {}
+    ranges = split_files(job.comm, [plan.size for plan in plans])
+    byte_ranges = {}
     for index, part in ranges.items():
         plan = plans[index]
         stop = plan.offset + part.stop if part.stop < plan.size else None
         separator = plan.dialect.separator if plan.dialect else None
         start = plan.offset + part.start
-        shares[index] = Share(plan.file, start, stop, plan.line, separator)
-    place_shares(job.comm, shares)
+        byte_ranges[index] = ByteRange(plan.file, start, stop, plan.line, separator)
+    place_ranges(job.comm, byte_ranges)
     parsed, done, held = [], 0, float(BASE_BYTES)
     with job.comm.agree_on_errors():
-        for index, share in shares.items():
-            plan, records = plans[index], share.records()
+        for index, byte_range in byte_ranges.items():
+            plan, records = plans[index], byte_range.records()
             while batch := list(islice(records, job.threads.count)):
                 done += (size := sum(len(block) for _, block in batch))
                 if (held := held + size * plan.expansion) > job.memory:
@@ -201,7 +201,7 @@ def _read_delimited(
         return parse_block(plan.file, plan.dialect, line, block)
 
     pieces, blank = [], []
-    for index, rows in _parse_shares(job, plans, parse, advance):
+    for index, rows in _parse_ranges(job, plans, parse, advance):
         data = plans[index].data
         pieces.append(with_partitions(data, names[index], rows.columns, len(rows.lines)))
         rows.columns.clear()
@@ -209,7 +209,7 @@ def _read_delimited(
         blank += [f"{data.path}, line {line}" for line in rows.blank]
     columns = join_columns(names[0], pieces)
     if total := comm.sum(len(blank)):
-        first = next(lines[0] for lines in comm.gather(blank[:1]) if lines)
+        first = next(lines[0] for lines in comm.allgather(blank[:1]) if lines)
         source.notes.append(
             f"Skipped {total:,} blank line{'s' * (total > 1)} (the first: {first})."
         )
@@ -233,7 +233,7 @@ def _read_libsvm(
     def parse(plan: Plan, line: int, block: bytes) -> SparseRows:
         return parse_block(plan.data.path, line, block)
 
-    comm, parsed = job.comm, _parse_shares(job, plans, parse, advance)
+    comm, parsed = job.comm, _parse_ranges(job, plans, parse, advance)
     source.runs = [Run(plans[index].data.path, "line", rows.lines) for index, rows in parsed]
     blocks = [rows for _, rows in parsed]
     indices = np.concatenate([np.empty(0, np.int32), *(rows.indices for rows in blocks)])
@@ -245,5 +245,5 @@ def _read_libsvm(
     matrix = sparse.csr_array((values, indices, narrowed(indptr)), (len(indptr) - 1, width))
     labels = join([Numbers(np.empty(0)), *(rows.labels for rows in blocks)])
     assert isinstance(labels, Numbers)
-    labels.spellings = dict(ChainMap(*comm.gather(labels.spellings)))
+    labels.spellings = dict(ChainMap(*comm.allgather(labels.spellings)))
     return Frame(comm, {"C1": labels}, matrix, Numbered(width, first_index), "C1", False, source)
