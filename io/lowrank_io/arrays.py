@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -17,3 +18,10 @@ def block(rows: int, parts: int, part: int) -> slice:
 def tiles(rows: int, size: int) -> Iterator[slice]:
     """Cut `rows` rows into consecutive slices of at most `size`."""
     return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
+
+
+def narrowed(values: Array) -> Array:
+    """Halve the memory of integers that fit in 32 bits."""
+    wide = values.dtype.kind in "iu" and values.itemsize > 4
+    fits = wide and values.min(initial=0) >= -(2**31) and values.max(initial=0) < 2**31
+    return values.astype(np.int32) if fits else values

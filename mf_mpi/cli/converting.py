@@ -6,14 +6,13 @@ from contextlib import suppress
 import numpy as np
 
 from lowrank_io.app.summary import Summary
-from lowrank_io.arrays import Array
+from lowrank_io.arrays import Array, narrowed
 from lowrank_io.job import Job
 from lowrank_io.options import collect
 from lowrank_io.read_options import RatingColumns, ReadOptions
 from lowrank_io.storage.convert import check_hdf5_name
 from lowrank_io.storage.hdf5 import write_tree
 from lowrank_io.storage.output import table_tree
-from lowrank_io.table.columns import narrowed
 from mf_mpi.data.ratings import read_ratings
 
 

@@ -12,9 +12,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from lowrank_io.arrays import Array, block
+from lowrank_io.csr import offsets
 from lowrank_io.job import Job
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.jit import compiled
+from lowrank_io.runtime.keyed_random import GOLDEN
 from lowrank_io.storage.checkpoint import fingerprint
 
 # Less work than this is not worth waking a thread for.
@@ -165,19 +167,6 @@ def rank_bounds(edges: Array, ranks: int) -> Array:
     return edges[[block(len(edges) - 1, ranks, rank).start for rank in range(ranks + 1)]]
 
 
-def offsets(counts: Array) -> Array:
-    """Return where each of some consecutive runs starts, and where the last one ends."""
-    starts = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=starts[1:])
-    return starts
-
-
-def joined_ranges(firsts: Array, sizes: Array) -> Array:
-    """Return the positions of several runs, one run after another."""
-    starts = offsets(sizes)
-    return np.arange(starts[-1]) + (firsts - starts[:-1]).repeat(sizes)
-
-
 def balanced_edges(user_counts: Array, items: int, blocks: int) -> Array:
     """Cut the users into blocks with equal numbers of ratings; −1 blocks is automatic."""
     starts = offsets(user_counts)
@@ -237,7 +226,7 @@ def _digests(starts: Array, items: Array, bits: Array) -> Array:
         digest, half = np.uint64(1), np.uint64(32)
         for n in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
             digest ^= digest >> half ^ (np.uint64(bits[n]) << half | np.uint64(items[n]))
-            digest *= np.uint64(0x9E3779B97F4A7C15)
+            digest *= GOLDEN
         digests[user] = digest
     return digests
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lowrank_io.arrays import Array, tiles
+from lowrank_io.csr import is_sparse
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.read_options import RatingColumns, ReadOptions
@@ -18,7 +19,6 @@ from lowrank_io.reading.paths import Paths
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.table.columns import TILE_ROWS, Numbers, as_column
 from lowrank_io.table.frame import Frame, as_frame
-from lowrank_io.table.from_python import is_sparse
 from lowrank_io.table.inference import days, infer_type, levels, numbers, recode
 from lowrank_io.table.names import listed
 from mf_mpi.data.rating_columns import header_hints, rating_columns

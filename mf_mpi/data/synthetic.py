@@ -6,10 +6,10 @@ No pair is repeated. Users are drawn in batches keyed by position, so any rank c
 import numpy as np
 
 from lowrank_io.arrays import Array
+from lowrank_io.csr import offsets
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.runtime.jit import REORDER, compiled
-from mf_mpi.data.by_user import offsets
 from mf_mpi.options import GenerateOptions
 from mf_mpi.streams import Stream
 

@@ -44,7 +44,7 @@ class Descent:
         job, rule = self.job, self.rule
         planned, usual = copy.deepcopy(self.schedule), self.schedule.damping
         if job.checkpoint.resume(identity, self._restore):
-            job.progress.note(f"Resuming after epoch {self.course.epoch}")
+            job.progress.note(f"Resuming after epoch {self.schedule.epoch}")
         else:
             self._begin(planned)
         with job.stage("descent", "Training") as advance:
@@ -61,7 +61,7 @@ class Descent:
             rate = rule.options.lr_all
             job.progress.warn(
                 f"Training diverged with lr_all {rate:g}, and started again with "
-                f"{rate * self.course.damping:.3g}."
+                f"{rate * self.schedule.damping:.3g}."
                 + " Adaptive steps suit any scale of ratings."
                 * (not rule.options.adaptive)
             )
@@ -107,10 +107,10 @@ class Descent:
     def _status(self) -> str:
         schedule, rule = self.schedule, self.rule
         loss = rule.readable(schedule.training_losses[-1])
-        status = f"epoch {course.epoch}, {rule.loss_name} {loss:.4g}"
+        status = f"epoch {schedule.epoch}, {rule.loss_name} {loss:.4g}"
         if len(schedule.held_losses) < schedule.epoch:
             return status
-        return f"{status}, held out {rule.readable(course.held_losses[-1]):.4g}"
+        return f"{status}, held out {rule.readable(schedule.held_losses[-1]):.4g}"
 
     def _state(self) -> Tree:
         def shards(arrays: dict[str, Array]) -> Tree:

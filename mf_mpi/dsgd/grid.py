@@ -10,10 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from lowrank_io.arrays import Array
+from lowrank_io.csr import joined_ranges, offsets
 from lowrank_io.job import Job
 from lowrank_io.runtime.jit import compiled
-from lowrank_io.runtime.keyed_random import hashed
-from mf_mpi.data.by_user import RATINGS_PER_THREAD, History, joined_ranges, offsets
+from lowrank_io.runtime.keyed_random import hashed, mixed
+from mf_mpi.data.by_user import RATINGS_PER_THREAD, History
 from mf_mpi.streams import Stream
 
 START, HELD, END = range(3)
@@ -128,11 +129,8 @@ def _assign_greedily(order: Array, counts: Array, blocks: int) -> Array:
 
 
 @compiled(inline="always")
-def _mixed(key: np.uint64, user: int, item: int) -> np.uint64:
-    bits = (np.uint64(user) << np.uint64(32) | np.uint64(item)) * np.uint64(0x9E3779B97F4A7C15)
-    bits += key
-    bits = (bits ^ bits >> np.uint64(32)) * np.uint64(0xBF58476D1CE4E5B9)
-    return bits ^ bits >> np.uint64(32)
+def _pair_bits(key: np.uint64, user: int, item: int) -> np.uint64:
+    return mixed(np.uint64(user) << np.uint64(32) | np.uint64(item), key)
 
 
 @compiled()
@@ -145,7 +143,7 @@ def _fill_row(
     sizes = np.zeros((len(cuts), 2), np.uint64)
     for user in range(first, stop):
         for n in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
-            held = _mixed(key, first_user + user, items[n]) >> half < held_below
+            held = _pair_bits(key, first_user + user, items[n]) >> half < held_below
             sizes[column_of[items[n]], np.uint8(held)] += np.uint64(1)
     place = starts[first]
     for column in range(len(cuts)):
@@ -156,7 +154,7 @@ def _fill_row(
         cuts[column, END] = place
     for user in range(first, stop):
         for n in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
-            bits = _mixed(key, first_user + user, items[n])
+            bits = _pair_bits(key, first_user + user, items[n])
             column, part = column_of[items[n]], np.uint8(bits >> half < held_below)
             start, size = np.uint64(cuts[column, part]), sizes[column, part]
             sizes[column, part] = size + np.uint64(1)
@@ -180,7 +178,7 @@ def _draw_negatives(
             start, end = column_starts[column_of[items[n]]], column_starts[column_of[items[n]] + 1]
             negatives[n], bits = items[n], key
             for _ in range(NEGATIVE_TRIES):
-                bits = _mixed(bits, first_user + user, items[n])
+                bits = _pair_bits(bits, first_user + user, items[n])
                 other = members[start + (np.int64(bits >> np.uint64(33)) * (end - start) >> 31)]
                 if owner[other] != user + 1:
                     negatives[n] = other

@@ -13,24 +13,16 @@ Every rule has the same arguments:
     learn           False only measures the loss
     shape           a tuple with one element a vector; as a type, it has the loops unrolled
     ...             the rule's own constants
-
-The vector type lives here because numba's cache would not notice a change to it in another
-file. LLVM splits a vector to suit the processor.
 """
 
 import math
-import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from lowrank_io.arrays import Array
 from lowrank_io.runtime.jit import compiled
+from lowrank_io.runtime.simd import maximum, of_width, prefetch, store, total
 
 LANES = 16
 BIAS, STEP, KEEP, BIAS_STEP, BIAS_KEEP = range(5)
@@ -39,94 +31,8 @@ AHEAD = 8
 # The loops allocate nothing, and counting references to their rows would take most of their time.
 INNER_LOOP = {"fastmath": {"contract"}, "_nrt": False}
 
-_INT, _FLOATS = ir.IntType(32), ir.VectorType(ir.FloatType(), LANES)
-
-
-class _Vector(types.Type):
-    pass
-
-
-_vector = _Vector("lowrank_vector")
-register_model(_Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
-
-
-def _spread(builder: Any, value: Any) -> Any:
-    """Copy a float into every lane; leave a vector as it is."""
-    if value.type == _FLOATS:
-        return value
-    first = builder.insert_element(_FLOATS(None), value, _INT(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_INT, LANES)(None))
-
-
-def _define(operation: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
-    """Let `operation` combine a vector with a vector or a float32."""
-
-    @type_callable(operation)
-    def infer(context: Any) -> Any:
-        return lambda a, b: _vector if _vector in (a, b) else None
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return emit(builder, *(_spread(builder, value) for value in values))
-
-    for pair in ((_vector, _vector), (types.float32, _vector), (_vector, types.float32)):
-        lower_builtin(operation, *pair)(lower)
-
-
-def at_least(vector: Any, floor: Any) -> Any:
-    """The larger in each lane. For compiled code only."""
-
-
-_define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
-_define(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=["contract"]))
-_define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
-_define(at_least, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a))
-
-
-def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """Point to vector number values[1] of the row values[0]."""
-    row = context.make_array(signature.args[0])(context, builder, values[0])
-    return builder.gep(builder.bitcast(row.data, _FLOATS.as_pointer()), [values[1]])
-
-
-@intrinsic
-def load(typing: Any, row: Any, k: Any) -> Any:
-    return _vector(row, types.intp), lambda *site: site[1].load(_address(*site), align=4)
-
-
-@intrinsic
-def store(typing: Any, row: Any, k: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], _address(context, builder, signature, values), align=4)
-
-    return types.void(row, types.intp, _vector), emit
-
-
-@intrinsic
-def prefetch(typing: Any, row: Any, k: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, values), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
-        call = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(call, [address, _INT(1), _INT(3), _INT(1)])  # to write, keep close, data
-
-    return types.void(row, types.intp), emit
-
-
-@intrinsic
-def zeros(typing: Any) -> Any:
-    return _vector(), lambda *site: _FLOATS(None)
-
-
-@intrinsic
-def total(typing: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        sums = values[0]
-        while (half := sums.type.count // 2) > 0:
-            low, high = (ir.VectorType(_INT, half)([*range(s, s + half)]) for s in (0, half))
-            sums = builder.fadd(*(builder.shuffle_vector(sums, sums, m) for m in (low, high)))
-        return builder.extract_element(sums, _INT(0))
-
-    return types.float32(_vector), emit
+load, splat = of_width(LANES)
+ZERO = np.float32(0)
 
 
 @compiled(**INNER_LOOP)
@@ -142,16 +48,17 @@ def squared_error(
     `lift` holds a constant row z for each user.
     """
     ratings, one, last = entries.view(np.float32), np.float32(1), np.uint64(len(entries) - 1)
+    width = len(shape) * LANES
     for cell in range(len(starts)):
         loss = 0.0
         for n in range(np.uint64(starts[cell]), np.uint64(stops[cell])):
             user, soon = entries[n, 0], min(n + np.uint64(AHEAD), last)
             p, q = users[user], items[entries[n, 1]]
-            for k in range(len(shape)):
+            for k in range(0, width, LANES):
                 prefetch(users[entries[soon, 0]], k)
                 prefetch(items[entries[soon, 1]], k)
-            products = zeros()
-            for k in range(1, len(shape)):
+            products = splat(ZERO)
+            for k in range(LANES, width, LANES):
                 p_k = load(p, k) if lift is None else load(p, k) + load(lift[user], k)
                 products = products + p_k * load(q, k)
             p_bias, q_bias = p[BIAS], q[BIAS]
@@ -161,15 +68,15 @@ def squared_error(
                 continue
             error = min(max(error, -limit), limit)
             p_keep, p_gain, q_keep, q_gain = p[KEEP], p[STEP] * error, q[KEEP], q[STEP] * error
-            for k in range(1, len(shape)):
+            for k in range(LANES, width, LANES):
                 p_k, q_k = load(p, k), load(q, k)
                 whole = p_k if lift is None else p_k + load(lift[user], k)
                 p_k, q_k = p_gain * q_k + p_keep * p_k, q_gain * whole + q_keep * q_k
                 if centre is not None:
                     p_k = p_k + (one - p_keep) * load(centre, k)
                     q_k = q_k + (one - q_keep) * load(centre, k)
-                store(p, k, p_k if floor is None else at_least(p_k, floor))
-                store(q, k, q_k if floor is None else at_least(q_k, floor))
+                store(p, k, p_k if floor is None else maximum(p_k, floor))
+                store(q, k, q_k if floor is None else maximum(q_k, floor))
             p[BIAS] = p[BIAS_KEEP] * p_bias + p[BIAS_STEP] * error
             q[BIAS] = q[BIAS_KEEP] * q_bias + q[BIAS_STEP] * error
         losses[cell] = loss
@@ -186,6 +93,7 @@ def pairwise_ranking(
     e (q_i − q_j), ±e p, and ±e for a bias. The loss is the number of pairs in the wrong order.
     """
     one, last = np.float32(1), np.uint64(len(entries) - 1)
+    width = len(shape) * LANES
     for cell in range(len(starts)):
         loss = 0.0
         for n in range(np.uint64(starts[cell]), np.uint64(stops[cell])):
@@ -193,8 +101,8 @@ def pairwise_ranking(
                 continue
             p, q, other = users[entries[n, 0]], items[entries[n, 1]], items[entries[n, 2]]
             soon = min(n + np.uint64(AHEAD), last)
-            products = zeros()
-            for k in range(1, len(shape)):
+            products = splat(ZERO)
+            for k in range(LANES, width, LANES):
                 prefetch(users[entries[soon, 0]], k)
                 prefetch(items[entries[soon, 2]], k)
                 products = products + load(p, k) * (load(q, k) - load(other, k))
@@ -205,7 +113,7 @@ def pairwise_ranking(
             error = one / (one + math.exp(margin))
             p_keep, q_keep, other_keep = p[KEEP], q[KEEP], other[KEEP]
             p_gain, q_gain, other_gain = p[STEP] * error, q[STEP] * error, other[STEP] * error
-            for k in range(1, len(shape)):
+            for k in range(LANES, width, LANES):
                 p_k, q_k, other_k = load(p, k), load(q, k), load(other, k)
                 store(p, k, p_keep * p_k + p_gain * (q_k - other_k))
                 store(q, k, q_keep * q_k + q_gain * p_k)
@@ -223,5 +131,5 @@ def add_rows(
     for cell in range(len(starts)):
         for n in range(np.uint64(starts[cell]), np.uint64(stops[cell])):
             target, source = targets[entries[n, side]], sources[entries[n, 1 - side]]
-            for k in range(1, targets.shape[1] // LANES):
+            for k in range(LANES, targets.shape[1], LANES):
                 store(target, k, load(target, k) + load(source, k))

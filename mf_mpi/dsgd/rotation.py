@@ -22,10 +22,10 @@ from typing import TypeAlias
 import numpy as np
 
 from lowrank_io.arrays import Array, block
+from lowrank_io.csr import joined_ranges, offsets
 from lowrank_io.job import Job
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.jit import compiled
-from mf_mpi.data.by_user import joined_ranges, offsets
 from mf_mpi.dsgd.grid import Columns
 
 # Takes the local rows and the columns of some cells, and works through them in that order.
@@ -69,7 +69,7 @@ class Rotation:
         if ring:
             ring.allgather(self._ranks)
 
-    def _ring(self, columns: Columns, order: Array, items: Array) -> "_Shuttle":
+    def _ring(self, columns: Columns, order: Array, items: Array) -> "_Ring":
         if self._buffer.shape != items.shape:
             self._buffer = np.empty_like(items)
         sizes = np.diff(columns.starts)[order]

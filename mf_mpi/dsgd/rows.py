@@ -7,6 +7,7 @@ import numpy as np
 
 from lowrank_io.arrays import Array
 from lowrank_io.runtime.jit import compiled
+from lowrank_io.runtime.keyed_random import mixed
 from mf_mpi.dsgd.loops import LANES, STEP
 
 
@@ -77,9 +78,7 @@ def _randomize(
         if deviations[row]:
             drawn, scale = rows[row, skip:], deviations[row] * to_unit
             for k in range(factors):
-                bits = np.uint64((first + row) * factors + k) * np.uint64(0x9E3779B97F4A7C15) + key
-                bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-                bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+                bits = mixed(np.uint64((first + row) * factors + k), key)
                 total = np.int32(-2 * 0xFFFF)
                 for shift in range(0, 64, 16):
                     total += np.int32(bits >> np.uint64(shift) & quarter)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from lowrank_io.arrays import Array
+from lowrank_io.csr import offsets
 from lowrank_io.errors import InputError
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.storage.atomic import PathLike
 from lowrank_io.storage.hdf5 import Json, Shard, Tree, open_tree, read_rows, write_tree
-from mf_mpi.data.by_user import History, offsets
+from mf_mpi.data.by_user import History
 from mf_mpi.data.dataset import Ids
 from mf_mpi.dsgd.problem import Scale
 from mf_mpi.model.factors import Factors

@@ -12,9 +12,10 @@ allreduce completes the targets' rows of that matrix, and each rank answers for 
 import numpy as np
 
 from lowrank_io.arrays import Array, tiles
+from lowrank_io.csr import offsets
 from lowrank_io.job import Job
 from lowrank_io.runtime.jit import compiled
-from mf_mpi.data.by_user import History, count, offsets
+from mf_mpi.data.by_user import History, count
 from mf_mpi.data.routing import Routing
 from mf_mpi.model.model import Model
 

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from lowrank_io.arrays import Array
+from lowrank_io.csr import offsets
 from lowrank_io.job import Job
 from lowrank_io.runtime.memory import BASE_BYTES
-from mf_mpi.data.by_user import balanced_edges, count, offsets, rank_bounds
+from mf_mpi.data.by_user import balanced_edges, count, rank_bounds
 from mf_mpi.data.dataset import SORTING_BYTES_PER_RATING
 from mf_mpi.data.ratings import Ratings
 from mf_mpi.dsgd.rows import row_width

@@ -53,7 +53,7 @@ def choose_columns(frame: Frame, layout: Layout, options: ColumnOptions) -> Choi
             categories.append(name)
             if found.first_word and (name in kept or not _is_free_text(frame, name)):
                 choice.notes.append(
-                    f"Column {name!r} is mostly numbers, but is text because of {found.doubt}. If "
+                    f"Column {name!r} is mostly numbers, but is text because of {found.first_word}. If "
                     "that means missing, name it in --na-values."
                 )
     for name in (name for name in layout.names if name in categories) if categories else ():

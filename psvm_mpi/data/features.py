@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lowrank_io.arrays import Array, Matrix
+from lowrank_io import csr
+from lowrank_io.arrays import Array, Matrix, narrowed
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.runtime.jit import compiled
 from lowrank_io.storage.hdf5 import Json, Tree, read_whole
-from lowrank_io.table.columns import narrowed, numbers_among
+from lowrank_io.table.columns import numbers_among
 from lowrank_io.table.frame import Frame
 from lowrank_io.table.inference import days, numbers
 from lowrank_io.table.names import Numbered, listed, position_of
@@ -232,10 +233,8 @@ class FeatureMap:
             block = np.zeros((len(frame), width), np.uint8)
             block[seen.nonzero()[0], hot[seen]] = 1
             return [block]
-        from scipy import sparse
-
-        starts = narrowed(np.append(0, seen.sum(axis=1).cumsum()))
-        return [sparse.csr_array((np.ones(starts[-1]), hot[seen], starts), (len(frame), width))]
+        starts = narrowed(csr.offsets(seen.sum(axis=1)))
+        return [csr.matrix(np.ones(starts[-1]), hot[seen], starts, width)]
 
 
 @compiled()

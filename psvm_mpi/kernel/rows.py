@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lowrank_io import csr
 from lowrank_io.arrays import Array, Matrix
 from lowrank_io.runtime.comm import Comm
 
@@ -52,16 +53,13 @@ class Rows:
     def matrix(self) -> Matrix:
         if self.dense:
             return self.values.reshape(len(self), self.width)
-        from scipy.sparse import csr_array
-
-        return csr_array((self.values, self.columns, self.starts), (len(self), self.width))
+        return csr.matrix(self.values, self.columns, self.starts, self.width)
 
     def take(self, index: Array) -> "Rows":
         if self.dense:
             return Rows.of(self.matrix().take(index, axis=0), self.offsets[index])
         lengths = self.starts[index + 1] - self.starts[index]
-        starts = _starts(lengths)
-        entries = np.repeat(self.starts[index] - starts[:-1], lengths) + np.arange(starts[-1])
+        starts, entries = csr.offsets(lengths), csr.joined_ranges(self.starts[index], lengths)
         values, columns = self.values[entries], self.columns[entries]
         return Rows(values, columns, starts, self.offsets[index], self.width)
 
@@ -75,16 +73,10 @@ class Rows:
         return Rows(values, columns, starts - starts[0], self.offsets[part], self.width)
 
 
-def _starts(lengths: Array) -> Array:
-    starts = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=starts[1:])
-    return starts
-
-
 def stack(parts: Sequence[Rows]) -> Rows:
     values, columns, _, offsets = map(np.concatenate, zip(*(p.arrays for p in parts), strict=True))
     lengths = np.concatenate([np.diff(part.starts) for part in parts])
-    starts = NO_STARTS if parts[0].dense else _starts(lengths)
+    starts = NO_STARTS if parts[0].dense else csr.offsets(lengths)
     return Rows(values, columns, starts, offsets, parts[0].width)
 
 
@@ -98,6 +90,6 @@ def allgather_rows(comm: Comm, rows: Rows, table: Array) -> tuple[Rows, Array]:
     values, offsets = comm.concatenate(rows.values, entries), lines[0].astype(rows.dtype)
     columns, starts = NO_COLUMNS, NO_STARTS
     if not rows.dense:
-        columns, starts = comm.concatenate(rows.columns, entries), _starts(lines[1].astype(int))
+        columns, starts = comm.concatenate(rows.columns, entries), csr.offsets(lines[1].astype(int))
     table = np.ascontiguousarray(lines[2] if table.ndim == 1 else lines[2:])
     return Rows(values, columns, starts, offsets, rows.width), table

@@ -7,7 +7,7 @@ the other classes, in their order. A linear kernel's points are its weight vecto
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -74,7 +74,7 @@ class Machine:
         coefficients[line, point] = terms["coefficient"]
         order = np.argsort(classes, kind="stable") if lines > 1 else slice(None)
         sizes = np.bincount(classes, minlength=lines + (lines > 1))
-        return cls(kernel, _gather(comm, X[local])[order], coefficients[:, order], biases, sizes)
+        return cls(kernel, comm.concatenate(X[local])[order], coefficients[:, order], biases, sizes)
 
     def figures(self) -> dict[str, Any]:
         """Return the size, and H2O's name for the bias."""
@@ -121,34 +121,11 @@ class Machine:
         weight = np.inf if self.kernel.kind == POLYNOMIAL else weight
         return prepare(Comm(), self.kernel, self.points, weight)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """The prepared points suit this processor only."""
-        return {name: value for name, value in vars(self).items() if name != "_prepared"}
-
     def to_tree(self) -> Tree:
-        points = self.points
-        if not isinstance(points, np.ndarray):
-            points = {
-                name: getattr(points, name) for name in ("data", "indices", "indptr", "shape")
-            }
-        return self.__getstate__() | {"kernel": asdict(self.kernel), "points": points}
+        stored = {field.name: getattr(self, field.name) for field in fields(self)}
+        return stored | {"kernel": asdict(self.kernel)}
 
     @classmethod
     def from_tree(cls, tree: Tree) -> "Machine":
-        points = tree["points"]
-        if isinstance(points, dict):
-            from scipy import sparse
-
-            arrays = points["data"], points["indices"], points["indptr"]
-            points = sparse.csr_array(arrays, tuple(points["shape"]))
-        kernel = Kernel(**tree["kernel"])
-        return cls(kernel, points, tree["coefficients"], tree["biases"], tree["class_sizes"])
-
-
-def _gather(comm: Comm, X: Matrix) -> Matrix:
-    if isinstance(X, np.ndarray):
-        return comm.concatenate(X)
-    lengths = comm.concatenate(np.diff(X.indptr).astype(np.int64))
-    indices = comm.concatenate(X.indices.astype(np.int32))
-    arrays = comm.concatenate(X.data), indices, np.append(0, lengths.cumsum())
-    return type(X)(arrays, (len(lengths), X.shape[1]))
+        arrays = (tree[name] for name in ("points", "coefficients", "biases", "class_sizes"))
+        return cls(Kernel(**tree["kernel"]), *arrays)

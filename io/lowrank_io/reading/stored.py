@@ -14,11 +14,13 @@ from urllib.parse import unquote
 import numpy as np
 from numpy.lib import format as npy
 
-from lowrank_io.arrays import Array, Matrix
+from lowrank_io.arrays import Array, narrowed
+from lowrank_io.csr import canonical_csr, is_sparse
 from lowrank_io.errors import InputError
+from lowrank_io.storage.hdf5 import StoredCsr
 from lowrank_io.storage.output import dataset_name
-from lowrank_io.table.columns import Numbers, as_column, narrowed
-from lowrank_io.table.from_python import Parts, canonical_csr, is_sparse, take_apart
+from lowrank_io.table.columns import Numbers, as_column
+from lowrank_io.table.from_python import Parts, take_apart
 from lowrank_io.table.names import Numbered, listed
 
 
@@ -57,7 +59,7 @@ def open_hdf5(path: str) -> Iterator[Stored]:
         if isinstance(X := arrays.get("X"), h5py.Group):
             if not {"data", "indices", "indptr"} <= set(X) or "shape" not in X.attrs:
                 raise InputError("the group X needs data, indices, indptr and a shape attribute.")
-            arrays["X"] = _SlicedCsr(X, tuple(X.attrs["shape"]))
+            arrays["X"] = StoredCsr(X, tuple(X.attrs["shape"]))
         yield _from_arrays(arrays, attributes)
 
 
@@ -81,7 +83,7 @@ def open_npz(path: str) -> Iterator[Stored]:
 
             shape = tuple(arrays["shape"][:])
             by_rows = np.load(archive.open("format.npy")).item() in (b"csr", "csr")
-            X = _SlicedCsr(arrays, shape) if by_rows else canonical_csr(sparse.load_npz(path))
+            X = StoredCsr(arrays, shape) if by_rows else canonical_csr(sparse.load_npz(path))
             arrays = {"X": X}
         elif len(arrays) == 1:
             arrays = {"X": next(iter(arrays.values()))}
@@ -141,27 +143,6 @@ def _from_arrays(arrays: dict[str, Any], attributes: Mapping[str, Any]) -> Store
 
     size = sum(arrays[n].data.nbytes if is_sparse(arrays[n]) else arrays[n].nbytes for n in names)
     return Stored(lengths[names[0]], size, read, attributes)
-
-
-class _SlicedCsr:
-    """A CSR matrix on disk."""
-
-    def __init__(self, arrays: Mapping[str, Any], shape: tuple[int, ...]) -> None:
-        self._arrays, self.shape = arrays, shape
-        self.nbytes = arrays["data"].nbytes + arrays["indices"].nbytes
-        if len(shape) != 2 or arrays["indptr"].shape != (shape[0] + 1,):
-            raise InputError("X must be a CSR matrix, whose indptr is one longer than its rows.")
-
-    def __getitem__(self, rows: slice) -> Matrix:
-        from scipy import sparse
-
-        indptr = self._arrays["indptr"][rows.start : rows.stop + 1]
-        stored = slice(int(indptr[0]), int(indptr[-1]))
-        values, indices = (self._arrays[name][stored] for name in ("data", "indices"))
-        shape = (len(indptr) - 1, int(self.shape[1]))
-        X = sparse.csr_array((values, narrowed(indices), narrowed(indptr - indptr[0])), shape)
-        X.check_format()  # compiled loops trust the indices
-        return X
 
 
 class _Zipped:

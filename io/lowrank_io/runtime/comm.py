@@ -15,7 +15,8 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from lowrank_io.arrays import Array, block, tiles
+from lowrank_io import csr
+from lowrank_io.arrays import Array, Matrix, block, tiles
 from lowrank_io.errors import InputError
 from lowrank_io.runtime.launcher import launched
 
@@ -112,10 +113,14 @@ class Comm:
         self.traffic.bytes += sum(getattr(value, "nbytes", 0) for value in values)
         return values
 
-    def concatenate(self, rows: Array, counts: Array | None = None) -> Array:
-        """Give every rank all ranks' rows of a numeric array, in rank order; `counts` if known."""
+    def concatenate(self, rows: Matrix, counts: Array | None = None) -> Matrix:
+        """Give every rank all ranks' numeric rows, dense or CSR, in order; `counts` if known."""
         if self.size == 1:
             return rows
+        if csr.is_sparse(rows):
+            arrays = rows.data, rows.indices.astype(np.int32), np.diff(rows.indptr).astype(int)
+            values, columns, lengths = map(self.concatenate, arrays)
+            return csr.matrix(values, columns, csr.offsets(lengths), rows.shape[1])
         counts = self.stack(np.int64(len(rows))) if counts is None else counts
         whole = np.empty((counts.sum(), *rows.shape[1:]), rows.dtype)
         whole[counts[: self.rank].sum() :][: len(rows)] = rows

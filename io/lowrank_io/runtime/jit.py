@@ -1,24 +1,38 @@
 """The one way to compile a loop: cached on disk, free of the GIL, safe when ranks start together.
 
-A compiled function may call only compiled functions of its own file, because numba's cache does not
-notice a change in another.
+Every use of numba's internals is here. A compiled function may use only its own file and
+`SHARED_MODULES`, because the cache notices a change in no other.
 """
 
 import fcntl
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any, TypeVar
+from zlib import crc32
 
 import numba
+from numba.core import codegen, config
 from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import register_jitable
+
+from lowrank_io.runtime.keyed_random import mixed
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Lets sums vectorise and multiplications fuse, but keeps NaN and infinity meaningful.
 REORDER = {"reassoc", "contract", "nsz", "arcp"}
 
+# What code is compiled for, and the cache is keyed by. The user may have set it.
+CPU_FEATURES = (
+    codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+)
+SHARED_MODULES = ("jit", "keyed_random", "simd")
+_SHARED_STAMP = [crc32(Path(__file__).with_stem(name).read_bytes()) for name in SHARED_MODULES]
 _locked_folders: set[str] = set()
+
+register_jitable(mixed)
 
 
 def compiled(**options: Any) -> Callable[[F], F]:
@@ -26,10 +40,14 @@ def compiled(**options: Any) -> Callable[[F], F]:
 
     def decorate(function: F) -> F:
         dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+        if config.DISABLE_JIT:
+            return function
         try:
             dispatcher.enable_caching()
         except RuntimeError:  # no folder is writable: compile in every run
             return dispatcher
+        index = dispatcher._cache._cache_file
+        index._source_stamp = index._source_stamp, _SHARED_STAMP
         compile_unlocked = dispatcher.compile
 
         def compile_in_turn(signature: Any) -> Any:

@@ -1,6 +1,7 @@
 """Random numbers keyed by seed and global position, so that the rank count cannot change them."""
 
 import secrets
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,21 +9,26 @@ from numpy.typing import ArrayLike
 from lowrank_io.arrays import Array
 from lowrank_io.runtime.comm import Comm
 
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ / φ, whose multiples spread evenly
+
 
 def choose_seed(comm: Comm, seed: int) -> int:
     """Return `seed`, or for -1 a fresh one that all ranks share. Collective."""
     return int(seed) if seed >= 0 else comm.broadcast(secrets.randbelow(2**31))
 
 
+def mixed(position: Any, key: Any) -> Any:
+    """SplitMix64: 64 well-mixed bits for a uint64, or for an array. Compiled code may call it."""
+    bits = position * GOLDEN + key
+    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return bits ^ bits >> np.uint64(31)
+
+
 def hashed(positions: ArrayLike, *key: int) -> Array:
-    """Return 64 well-mixed bits for each integer position (SplitMix64); `key` names the stream."""
-    bits = np.array(positions, np.uint64, ndmin=1)
-    bits *= np.uint64(0x9E3779B97F4A7C15)
-    bits += np.random.SeedSequence(key).generate_state(1, np.uint64)
-    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits ^= bits >> np.uint64(shift)
-        bits *= np.uint64(multiplier)
-    return bits ^ (bits >> np.uint64(31))
+    """Return 64 random bits for each integer position; `key` names the stream."""
+    stream = np.random.SeedSequence(key).generate_state(1, np.uint64)
+    return mixed(np.array(positions, np.uint64, ndmin=1), stream)
 
 
 def uniform(positions: ArrayLike, *key: int) -> Array:

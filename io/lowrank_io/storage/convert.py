@@ -1,7 +1,5 @@
 """Writes a frame as HDF5 from which the reader makes the same frame."""
 
-import numpy as np
-
 from lowrank_io.arrays import Array
 from lowrank_io.errors import InputError
 from lowrank_io.storage.atomic import PathLike
@@ -39,19 +37,7 @@ def _table(frame: Frame) -> Tree:
 def _matrix(frame: Frame) -> Tree:
     X, comm = frame.matrix, frame.comm
     assert X is not None
-    if isinstance(X, np.ndarray):
-        tree: Tree = {"X": Shard(X)}
-    else:
-        ends = X.indptr[bool(comm.rank) :].astype(np.int64) + comm.span(X.nnz)[0]
-        index_type = np.int32 if X.shape[1] < 2**31 else np.int64
-        arrays = {
-            "data": X.data,
-            "indices": X.indices.astype(index_type, copy=False),
-            "indptr": ends,
-        }
-        tree = {
-            "X": {k: Shard(v) for k, v in arrays.items()} | {"shape": (frame.nrows, X.shape[1])}
-        }
+    tree: Tree = {"X": Shard(X)}
     if (first_index := getattr(frame.matrix_names, "first_index", None)) is not None:
         tree["first_index"] = first_index
     if frame.label_name and position_of(frame.matrix_names, frame.label_name) is not None:

@@ -1,6 +1,6 @@
 """HDF5 files as nested dictionaries: written atomically by all ranks, read by slices.
 
-    dict -> group        array, Shard -> data set
+    dict -> group        array, Shard -> data set, or for CSR a group
     number, text, bool -> attribute        anything else -> attribute holding JSON
 
 Rank 0 lays the file out; every rank then writes its shards at their offsets, so that no rank is a
@@ -8,7 +8,7 @@ funnel and serial HDF5 is enough.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,8 @@ from typing import Any, TypeAlias
 import h5py
 import numpy as np
 
-from lowrank_io.arrays import Array
+from lowrank_io import csr
+from lowrank_io.arrays import Array, Matrix, narrowed
 from lowrank_io.errors import InputError
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.storage.atomic import PathLike, replacing, write_at, writing
@@ -26,6 +27,7 @@ Tree: TypeAlias = dict[str, Any]
 
 FORMAT_VERSION = 1
 JSON_SUFFIX = ".json"
+CSR_PARTS = ("data", "indices", "indptr", "shape")
 
 
 @dataclass
@@ -35,7 +37,7 @@ class Shard:
     The type and the shape of a row must be the same on all ranks. Text is stored as UTF-8 bytes.
     """
 
-    rows: Array
+    rows: Matrix
 
 
 @dataclass
@@ -45,9 +47,28 @@ class Json:
     value: Any
 
 
+class StoredCsr:
+    """A CSR matrix on disk."""
+
+    def __init__(self, arrays: Mapping[str, Any], shape: tuple[int, ...]) -> None:
+        self._arrays, self.shape = arrays, shape
+        self.nbytes = arrays["data"].nbytes + arrays["indices"].nbytes
+        if len(shape) != 2 or arrays["indptr"].shape != (shape[0] + 1,):
+            raise InputError("X must be a CSR matrix, whose indptr is one longer than its rows.")
+
+    def __getitem__(self, rows: slice) -> Matrix:
+        first, last, _ = rows.indices(self.shape[0])
+        indptr = self._arrays["indptr"][first : last + 1]
+        stored = slice(int(indptr[0]), int(indptr[-1]))
+        values, indices = (self._arrays[name][stored] for name in ("data", "indices"))
+        X = csr.matrix(values, narrowed(indices), narrowed(indptr - indptr[0]), int(self.shape[1]))
+        X.check_format()  # compiled loops trust the indices
+        return X
+
+
 def write_tree(comm: Comm, path: PathLike, tree: Tree, kind: str | None = None) -> None:
     """Replace `path` by the tree; a `kind` marks a model or a checkpoint. Collective."""
-    leaves = dict(_leaves(tree))
+    leaves = dict(_leaves(comm, tree))
     if kind:
         leaves |= {"/kind": kind, "/format_version": FORMAT_VERSION}
     shards = {name: _storable(v.rows) for name, v in leaves.items() if isinstance(v, Shard)}
@@ -106,7 +127,9 @@ def read_whole(tree: Tree) -> Tree:
     def read(value: Any) -> Any:
         if isinstance(value, h5py.Dataset):
             return read_rows(value)
-        return read_whole(value) if isinstance(value, dict) else value
+        if not isinstance(value, dict):
+            return value
+        return StoredCsr(value, value["shape"])[:] if "indptr" in value else read_whole(value)
 
     return {name: read(value) for name, value in tree.items()}
 
@@ -116,10 +139,16 @@ def plain(value: Any) -> Any:
     return value.tolist()
 
 
-def _leaves(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _leaves(comm: Comm, tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in tree.items():
+        if csr.is_sparse(value):
+            value = {part: getattr(value, part) for part in CSR_PARTS}
+        elif isinstance(value, Shard) and csr.is_sparse(X := value.rows):
+            ends = X.indptr[bool(comm.rank) :].astype(np.int64) + comm.span(X.nnz)[0]
+            shards = map(Shard, (X.data, X.indices.astype(np.int32, copy=False), ends))
+            value = dict(zip(CSR_PARTS, (*shards, (comm.sum(X.shape[0]), X.shape[1])), strict=True))
         if isinstance(value, dict) and value:
-            yield from _leaves(value, f"{prefix}/{name}")
+            yield from _leaves(comm, value, f"{prefix}/{name}")
         else:
             yield f"{prefix}/{name}", value
 

@@ -238,13 +238,6 @@ def _from_polars(series: "pl.Series") -> Column:
     return Text(series.cast(pl.String).replace("", None))
 
 
-def narrowed(values: Array) -> Array:
-    """Halve the memory of integers that fit in 32 bits."""
-    wide = values.dtype.kind in "iu" and values.itemsize > 4
-    fits = wide and values.min(initial=0) >= -(2**31) and values.max(initial=0) < 2**31
-    return values.astype(np.int32) if fits else values
-
-
 def join(parts: Sequence[Column]) -> Column:
     """Put pieces of a column end to end."""
     parts = [part for part in parts if len(part)] or parts[:1]

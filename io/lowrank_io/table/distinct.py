@@ -4,8 +4,7 @@ import numpy as np
 
 from lowrank_io.arrays import Array
 from lowrank_io.runtime.jit import compiled
-
-MIXER = np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing
+from lowrank_io.runtime.keyed_random import GOLDEN
 
 
 def number_keys(keys: Array) -> tuple[Array, Array]:
@@ -23,7 +22,7 @@ def number_keys(keys: Array) -> tuple[Array, Array]:
 
 @compiled(inline="always")
 def _slot(key: np.uint64, slots: Array, slot_codes: Array, shift: int) -> np.uint64:
-    slot = (key * MIXER) >> np.uint64(shift)
+    slot = (key * GOLDEN) >> np.uint64(shift)
     while slot_codes[slot] >= 0 and slots[slot] != key:
         slot = (slot + np.uint64(1)) & np.uint64(len(slots) - 1)
     return slot

@@ -180,19 +180,12 @@ class Frame:
         table = pd.DataFrame(whole)
         if self.matrix is None:
             return table
-        names = list(self.matrix_names)
-        if isinstance(self.matrix, np.ndarray):
-            features = pd.DataFrame(self.comm.concatenate(self.matrix), columns=names)
+        names, X = list(self.matrix_names), self.comm.concatenate(self.matrix)
+        if isinstance(X, np.ndarray):
+            features = pd.DataFrame(X, columns=names)
         else:
-            from scipy import sparse
-
-            stacked = sparse.vstack(self.comm.allgather(self.matrix), format="csc")
-            features = pd.DataFrame(
-                {
-                    n: pd.arrays.SparseArray.from_spmatrix(stacked[:, [j]])
-                    for j, n in enumerate(names)
-                }
-            )
+            column, X = pd.arrays.SparseArray.from_spmatrix, X.tocsc()
+            features = pd.DataFrame({name: column(X[:, [j]]) for j, name in enumerate(names)})
         return pd.concat([features, table], axis=1)[self.names]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lowrank_io.arrays import Array, Matrix
+from lowrank_io.csr import canonical_csr, is_sparse
 from lowrank_io.errors import InputError
 from lowrank_io.table.columns import Column, Numbers, as_column
 from lowrank_io.table.names import Numbered, header_names
@@ -41,10 +42,6 @@ class Parts:
         columns = {name: column.take(rows) for name, column in self.columns.items()}
         matrix = None if self.matrix is None else self.matrix[rows]
         return dataclasses.replace(self, columns=columns, matrix=matrix)
-
-
-def is_sparse(X: Any) -> bool:
-    return hasattr(X, "tocsr")
 
 
 def take_apart(X: Any, y: Any = None) -> Parts:
@@ -100,17 +97,6 @@ def _matrix(X: Any) -> Parts:
         return Parts(dict(zip(names, map(as_column, columns), strict=True)), named=False)
     X = canonical_csr(X) if is_sparse(X) else X.astype(X.dtype.newbyteorder("="), copy=False)
     return Parts(matrix=X, matrix_names=names, named=False)
-
-
-def canonical_csr(X: Any) -> Matrix:
-    """Return CSR with sorted, distinct indices, and leave the caller's matrix as it is."""
-    from scipy import sparse
-
-    X = sparse.csr_array(X)
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    return X
 
 
 def fingerprint(parts: Parts) -> list[tuple[Any, ...]]:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lowrank_io.arrays import Array
+from lowrank_io.arrays import Array, narrowed
 from lowrank_io.errors import InputError
 from lowrank_io.reading.text.dialect import STAND_IN, Dialect, split_rows
 from lowrank_io.reading.text.file import TextFile, count
 from lowrank_io.reading.text.plain_numbers import parse_plain_numbers
-from lowrank_io.table.columns import Column, Numbers, Text, narrowed, text_column
+from lowrank_io.table.columns import Column, Numbers, Text, text_column
 
 if TYPE_CHECKING:
     import polars as pl

@@ -11,6 +11,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from lowrank_io import csr
+from lowrank_io.arrays import narrowed
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.read_options import ReadOptions
@@ -28,7 +30,7 @@ from lowrank_io.reading.text.dialect import SAMPLE_ROWS, Dialect, find_dialect
 from lowrank_io.reading.text.file import TextFile, check_encoding, count
 from lowrank_io.runtime.memory import BASE_BYTES, format_size
 from lowrank_io.runtime.progress import Advance
-from lowrank_io.table.columns import Numbers, join, narrowed
+from lowrank_io.table.columns import Numbers, join
 from lowrank_io.table.frame import Frame
 from lowrank_io.table.names import Numbered
 from lowrank_io.table.source import Run, Source
@@ -226,8 +228,6 @@ def _read_delimited(
 def _read_libsvm(
     job: Job, plans: list[Plan], options: ReadOptions, source: Source, advance: Advance
 ) -> Frame:
-    from scipy import sparse
-
     from lowrank_io.reading.text.libsvm import SparseRows, parse_block
 
     def parse(plan: Plan, line: int, block: bytes) -> SparseRows:
@@ -242,7 +242,7 @@ def _read_libsvm(
     first_index = comm.min(int(indices.min(initial=1)))
     width = comm.max(int(indices.max(initial=0))) + 1 - first_index
     indices -= first_index
-    matrix = sparse.csr_array((values, indices, narrowed(indptr)), (len(indptr) - 1, width))
+    matrix = csr.matrix(values, indices, narrowed(indptr), width)
     labels = join([Numbers(np.empty(0)), *(rows.labels for rows in blocks)])
     assert isinstance(labels, Numbers)
     labels.spellings = dict(ChainMap(*comm.allgather(labels.spellings)))

@@ -1,0 +1,165 @@
+"""Vectors of floats for compiled loops. LLVM splits one to suit the processor's registers.
+
+A vector combines with a vector, or with a scalar of its type, by +, − and ×. Everything here is for
+compiled code only.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+I32 = ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        element = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, kind.lanes))
+
+
+def of_width(lanes: int) -> tuple[Any, Any]:
+    """Return load(array, start) and splat(scalar), which make vectors of so many floats."""
+
+    @intrinsic
+    def load(typing: Any, array: Any, start: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            kind = context.get_value_type(signature.return_type)
+            return builder.load(_address(context, builder, signature, values, kind), align=4)
+
+        return Vector(array.dtype, lanes)(array, types.intp), emit
+
+    @intrinsic
+    def splat(typing: Any, value: Any) -> Any:
+        return Vector(value, lanes)(value), lambda _, b, __, values: _repeat(b, values[0], lanes)
+
+    return load, splat
+
+
+def _repeat(builder: Any, value: Any, lanes: int) -> Any:
+    """Copy a scalar into every lane; leave a vector as it is."""
+    if isinstance(value.type, ir.VectorType):
+        return value
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(I32, lanes)(None))
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any, kind: Any) -> Any:
+    """Point to a `kind` at element values[1] of the contiguous array values[0]."""
+    array = context.make_array(signature.args[0])(context, builder, values[0])
+    return builder.bitcast(builder.gep(array.data, [values[1]]), kind.as_pointer())
+
+
+def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    shape = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(builder.module.declare_intrinsic(name, fnty=shape), values)
+
+
+def _define(operation: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
+    @type_callable(operation)
+    def infer(context: Any) -> Any:
+        def result(a: Any, b: Any) -> Any:
+            vector, other = (a, b) if isinstance(a, Vector) else (b, a)
+            fits = isinstance(vector, Vector) and other in (vector, vector.dtype)
+            return vector if fits else None
+
+        return result
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit(builder, *(_repeat(builder, v, signature.return_type.lanes) for v in values))
+
+    for pair in ((Vector, Vector), (types.Float, Vector), (Vector, types.Float)):
+        lower_builtin(operation, *pair)(lower)
+
+
+def maximum(a: Any, b: Any) -> Any:
+    """The larger in each lane."""
+
+
+_define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
+_define(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=["contract"]))
+_define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
+_define(maximum, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a))
+
+
+@intrinsic
+def store(typing: Any, array: Any, start: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, signature, values, values[2].type)
+        builder.store(values[2], address, align=4)
+
+    return types.void(array, types.intp, vector), emit
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, start: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, signature, values, ir.IntType(8))
+        to_write, keep_close, data = I32(1), I32(3), I32(1)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, to_write, keep_close, data)
+
+    return types.void(array, types.intp), emit
+
+
+@intrinsic
+def total(typing: Any, x: Any) -> Any:
+    """The sum of the lanes, in an order that no processor changes."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        sums = values[0]
+        while (half := sums.type.count // 2) > 0:
+            low, high = (ir.VectorType(I32, half)([*range(s, s + half)]) for s in (0, half))
+            sums = builder.fadd(*(builder.shuffle_vector(sums, sums, m) for m in (low, high)))
+        return builder.extract_element(sums, I32(0))
+
+    return x.dtype(x), emit
+
+
+@intrinsic
+def absolute(typing: Any, x: Any) -> Any:
+    name = f"llvm.fabs.v{x.lanes}f{x.dtype.bitwidth}"
+    return x(x), lambda _, builder, __, values: _call(builder, name, values[0].type, *values)
+
+
+@intrinsic
+def exp2(typing: Any, x: Any) -> Any:
+    """2 to the power min(x, 0): a polynomial for the fraction, the exponent bits for the rest."""
+    # The floors keep products of two results clear of slow subnormal numbers.
+    mantissa, degree, floor = (23, 5, -60.0) if x.dtype.bitwidth == 32 else (52, 11, -500.0)
+
+    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        value = arguments[0]
+        integer = ir.IntType(x.dtype.bitwidth)
+
+        def constant(number: float) -> Any:
+            return _repeat(builder, value.type.element(float(number)), x.lanes)
+
+        for comparison, limit in ((">", constant(floor)), ("<", constant(0.0))):
+            value = builder.select(builder.fcmp_ordered(comparison, value, limit), value, limit)
+        rounder = constant(1.5 * 2**mantissa)  # adding it leaves round(x) in the low bits
+        shifted = builder.fadd(value, rounder)
+        fraction = builder.fsub(value, builder.fsub(shifted, rounder))
+        nodes = np.cos(np.pi * (np.arange(64) + 0.5) / 64) / 2
+        powers = nodes[:, None] ** np.arange(degree, 0, -1)
+        coefficients = np.linalg.lstsq(powers / 2 ** nodes[:, None], 1 - 2**-nodes)[0]
+        result = constant(coefficients[0])
+        for coefficient in (*coefficients[1:], 1.0):
+            product = builder.fmul(result, fraction, flags=["contract"])
+            result = builder.fadd(product, constant(coefficient), flags=["contract"])
+        bits = ir.VectorType(integer, x.lanes)
+        places = _repeat(builder, integer(mantissa), x.lanes)
+        whole = builder.shl(builder.bitcast(shifted, bits), places)
+        return builder.bitcast(builder.add(builder.bitcast(result, bits), whole), value.type)
+
+    return x(x), emit
