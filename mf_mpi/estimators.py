@@ -7,6 +7,7 @@ local. One trained from a frame stays spread over the ranks, and all its calls a
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
+from operator import attrgetter
 from typing import Any, ClassVar, Self
 
 from sklearn.utils.validation import check_is_fitted
@@ -15,7 +16,6 @@ from lowrank_io.app.estimator import Estimator
 from lowrank_io.arrays import Array
 from lowrank_io.job import Job
 from lowrank_io.options import collect
-from lowrank_io.read_options import RatingColumns
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.storage.atomic import PathLike
 from lowrank_io.table.columns import text_column
@@ -23,7 +23,7 @@ from lowrank_io.table.frame import Frame
 from mf_mpi import selection
 from mf_mpi.data.dataset import as_dataset
 from mf_mpi.data.ratings import Ratings, as_ids, as_ratings
-from mf_mpi.model import metrics, model, ranking
+from mf_mpi.model import metrics, ranking
 from mf_mpi.model.model import Model
 from mf_mpi.model.prediction import predict_rows
 from mf_mpi.options import (
@@ -34,10 +34,15 @@ from mf_mpi.options import (
     NeighbourOptions,
     Options,
     RankingOptions,
+    RatingColumns,
     SplitOptions,
 )
 from mf_mpi.training.fit import Trainer, seeded
 from mf_mpi.training.update import update
+
+
+def _fitted(path: str) -> Any:
+    return property(attrgetter(f"model_.{path}"))
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -45,6 +50,16 @@ class Recommender(CommonOptions, RatingColumns, Estimator):
     """Data is a frame, a DataFrame, a sparse matrix of users by items, or pairs with `y`."""
 
     algorithm: ClassVar[str]
+    model_type = Model
+
+    user_ids_ = _fitted("users.texts")
+    item_ids_ = _fitted("items.texts")
+    item_factors_ = _fitted("factors.item_factors")
+    item_bias_ = _fitted("factors.item_bias")
+    global_mean_ = _fitted("scale.mean")
+    offset_ = _fitted("factors.offset")
+    summary_ = _fitted("summary")
+    n_epochs_ = property(lambda self: self.summary_["epochs"])
 
     def fit(self, X: Any, y: Any = None, *, validation_frame: Any = None) -> Self:
         """Collective."""
@@ -56,7 +71,7 @@ class Recommender(CommonOptions, RatingColumns, Estimator):
                 trained = Trainer(job, data, held).train(job, options)
             trained.summary |= job.usage()
             self._keep(trained, spread=isinstance(X, Frame))
-            job.checkpoint.remove()
+            job.checkpoint_file.remove()
         return self
 
     def update(self, X: Any, y: Any = None) -> Self:
@@ -122,20 +137,8 @@ class Recommender(CommonOptions, RatingColumns, Estimator):
         """Collective if the model is spread."""
         return self.model_.comm.concatenate(self.model_.factors.user_bias)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Collective if the model is spread."""
-        state = super().__getstate__()
-        return state | {"model_": self.model_.gathered()} if "model_" in state else state
-
     def _keep(self, trained: Model, spread: bool) -> None:
         self.model_ = trained if spread and trained.comm.size > 1 else trained.gathered()
-        self.user_ids_, self.item_ids_ = trained.users.texts, trained.items.texts
-        self.item_factors_, self.item_bias_ = (
-            trained.factors.item_factors,
-            trained.factors.item_bias,
-        )
-        self.global_mean_, self.offset_ = trained.scale.mean, trained.factors.offset
-        self.summary_, self.n_epochs_ = trained.summary, trained.summary["epochs"]
 
     @contextmanager
     def _using(self, data: Any = None) -> Iterator[tuple[Job, Model]]:
@@ -199,7 +202,7 @@ ESTIMATORS = {kind.algorithm: kind for kind in (SVD, SGD, SVDpp, NMF, BPR, Basel
 
 def load(path: PathLike, comm: Any = None) -> Recommender:
     """Read a whole model on the calling rank. `comm` serves its later `fit` and `save`. Local."""
-    saved = model.load(Comm(), path)
+    saved = Model.load(Comm(), path)
     kind = ESTIMATORS[saved.options.algorithm]
     names = {field.name for field in fields(kind)} & vars(saved.options).keys()
     estimator = kind(**{name: getattr(saved.options, name) for name in names}, comm=comm)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lowrank_io.errors import InputError
-from lowrank_io.options import declared, option
+from lowrank_io.options import declared, option, refuse_unused
 
 ALGORITHMS = ("svd", "sgd", "svdpp", "nmf", "bpr", "baseline", "knn")
 
@@ -94,6 +94,21 @@ class Options(NeighbourOptions, FactorOptions, DescentOptions, CommonOptions, Al
         return {e.name: getattr(self, e.name) for group in groups for e in declared(group)}
 
 
+def _column(content: str) -> str | None:
+    help = f"The column of {content}. Default: found by name, else by position"
+    return option(None, help, argparse={"metavar": "COLUMN"})
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class RatingColumns:
+    """Columns"""
+
+    user: str | None = _column("users")
+    item: str | None = _column("items")
+    rating: str | None = _column("ratings")
+    time: str | None = _column("timestamps")
+
+
 @dataclass(kw_only=True, repr=False, eq=False)
 class RankingOptions:
     """Ranking metrics"""
@@ -159,10 +174,7 @@ ADAPTIVE = {
 
 def check(options: Options) -> None:
     """Refuse options that the algorithm would ignore, and a malformed scale."""
-    applicable = options.applicable()
-    for entry in declared(Options):
-        if entry.name not in applicable and getattr(options, entry.name) != entry.default:
-            raise InputError(f"{entry.name} ({entry.flag}) does not apply to {options.algorithm}.")
+    refuse_unused(options, vars(options).keys() - options.applicable(), options.algorithm)
     if options.rating_scale is not None:
         try:
             low, high = map(float, options.rating_scale)

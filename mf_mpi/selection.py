@@ -1,41 +1,37 @@
 """Cross-validation and tuning. The ratings are sorted and sent to their ranks once."""
 
 import dataclasses
-import itertools
-import statistics
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
+from lowrank_io.app import search
+from lowrank_io.app.summary import Figures
 from lowrank_io.arrays import Array, tiles
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.runtime.keyed_random import uniform
 from lowrank_io.storage.checkpoint import Checkpoint
-from lowrank_io.storage.hdf5 import Tree
 from mf_mpi.data.by_user import History, by_user
 from mf_mpi.data.dataset import Dataset, as_dataset
 from mf_mpi.data.ratings import Ratings
-from mf_mpi.model.metrics import HIGHER_IS_BETTER, LOWER_IS_BETTER, USUAL_TOP, evaluate_fold
+from mf_mpi.model.metrics import ERROR_METRICS, LIST_METRICS, USUAL_TOP, evaluate_fold
 from mf_mpi.model.model import Model
 from mf_mpi.options import Options, RankingOptions, SplitOptions, check
 from mf_mpi.streams import Stream
 from mf_mpi.training.fit import Trainer
-
-T = TypeVar("T")
 
 SINGLE_SPLIT_PARTS = 5  # one fold tests the last of so many parts
 WINDOW = 2**16  # ratings a part that are shuffled together
 TIME_SAMPLE = 100_000  # the periods are cut at the quantiles of about this many timestamps
 
 # Searched for any option that the user leaves automatic. −1 is the penalty that the data chooses.
-FACTOR_GRID: dict[str, Sequence[Any]] = {
+FACTOR_GRID: search.Grid = {
     "n_factors": (32, 64, 128),
     "reg_all": (-1, 0.02, 0.05, 0.1),
 }
-DEFAULT_GRIDS: dict[str, dict[str, Sequence[Any]]] = {
+DEFAULT_GRIDS: dict[str, search.Grid] = {
     "sgd": {"n_factors": (5, 10, 20), "reg_all": (0, 0.05, 0.1)},
     "bpr": {"n_factors": (32, 64, 128), "reg_all": (0.005, 0.015, 0.03)},
     "baseline": {"reg_all": (0, 0.02, 0.1)},
@@ -80,116 +76,69 @@ def make_folds(job: Job, ratings: Ratings, options: Options, split: SplitOptions
     return Folds(data, parts.astype(np.int16), range(count - split.folds, count), by_time)
 
 
-def cross_validate(
-    job: Job, folds: Folds, options: Options, ranking: RankingOptions
-) -> dict[str, Any]:
+def cross_validate(job: Job, folds: Folds, options: Options, ranking: RankingOptions) -> Figures:
     """Return the mean figures, and each fold's under `folds`. Collective."""
-    results, quiet = [], job.subtask()
-    with job.stage("fit", "Cross-validating") as advance:
-        for fold in range(len(folds.tested)):
-            training, test = folds.split(fold)
-            model = Trainer(quiet, training).train(quiet, options)
-            results.append(evaluate_fold(quiet, model, test, ranking))
-            results[-1]["epochs"] = model.summary["epochs"]
-            if model.summary.get("diverged"):
-                job.progress.warn(
-                    f"Fold {fold + 1} diverged, and started again with shorter steps."
-                )
-            advance((fold + 1) / len(folds.tested), f"fold {fold + 1}")
-    data = folds.data
-    return _mean(results) | {
-        "folds": results, "seed": options.seed, "repeats": data.repeats, "notes": data.notes
-    }  # fmt: skip
+    (scores,) = _score(job, Checkpoint(), folds, options, [{}], ranking)
+    described = {"seed": options.seed, "repeats": folds.data.repeats, "notes": folds.data.notes}
+    return search.mean_figures(scores) | {"folds": scores} | described
 
 
-@dataclass
-class Search:
-    trials: list[dict[str, Any]]
-    metric: str
-
-
-def plan_search(options: Options, grid: Mapping[str, Sequence[Any]], metric: str | None) -> Search:
-    """Check a grid and a metric, or choose them. Local."""
-    for name in FIXED:
-        if name in grid:
-            raise InputError(f"{name} cannot be tuned: give one value with --{name}.")
+def plan_search(
+    options: Options, grid: search.Grid, metric: str | None
+) -> tuple[list[search.Trial], str]:
+    """Check a grid and a metric, or choose them; return the trials and the metric. Local."""
     if not grid:
         usual = DEFAULT_GRIDS.get(options.algorithm, FACTOR_GRID)
         grid = {k: v for k, v in usual.items() if getattr(options, k) == getattr(Options(), k)}
-    trials = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+    trials = search.trials_of(grid, FIXED)
     candidates = [dataclasses.replace(options, **trial) for trial in trials]
     for candidate in candidates:
         check(candidate)
     implicit = any(candidate.implicit for candidate in candidates)
-    allowed = HIGHER_IS_BETTER if implicit else LOWER_IS_BETTER + HIGHER_IS_BETTER
-    if metric is not None and metric not in allowed:
-        raise InputError(f"--metric must be one of {', '.join(allowed)}, not {metric!r}.")
-    return Search(trials, metric or allowed[0])
+    known = LIST_METRICS if implicit else ERROR_METRICS + LIST_METRICS
+    return trials, search.checked_metric(metric, known)
 
 
 def tune(
-    job: Job, folds: Folds, options: Options, search: Search, ranking: RankingOptions
-) -> Model:
-    """Try every combination on every fold, then train the best on all ratings. Collective."""
-    trials, metric = search.trials, search.metric
-    if metric in HIGHER_IS_BETTER:
+    job: Job, folds: Folds, options: Options, trials: list[search.Trial], metric: str,
+    ranking: RankingOptions,
+) -> Model:  # fmt: skip
+    """Try every trial on every fold, then train the best on all ratings. Collective."""
+    if metric in LIST_METRICS:
         ranking = dataclasses.replace(ranking, top=ranking.top or USUAL_TOP)
 
     def identity() -> dict[str, Any]:
         parts = dataclasses.replace(folds.data.history, values=folds.parts)
         data = [folds.data.history.fingerprint(), parts.fingerprint()]
-        return options.applicable() | vars(ranking) | vars(search) | {"data": data}
+        searched = {"trials": trials, "metric": metric, "data": data}
+        return options.applicable() | vars(ranking) | searched
 
-    checkpoint = _SearchCheckpoint(job, identity)
-    scores, total = checkpoint.scores, len(folds.tested) * len(trials)
-    quiet = dataclasses.replace(job.subtask(), checkpoint=checkpoint)
-    with job.stage("tune", "Tuning") as advance:
-        for fold in range(len(scores) // len(trials), len(folds.tested)):
-            training, test = folds.split(fold)
-            trainer = Trainer(quiet, training)
-            for trial in trials[len(scores) % len(trials) :]:
-                model = trainer.train(quiet, dataclasses.replace(options, **trial))
-                checkpoint.record(evaluate_fold(quiet, model, test, ranking)[metric])
-                tried = "".join(f", {name} {value}" for name, value in trial.items())
-                advance(len(scores) / total, f"fold {fold + 1}{tried}: {metric} {scores[-1]:.4g}")
-            del training, test, trainer, model
-    means = np.reshape(scores, (-1, len(trials))).mean(axis=0)
-    best = int(means.argmin() if metric in LOWER_IS_BETTER else means.argmax())
-    final = dataclasses.replace(job, checkpoint=checkpoint)
-    model = Trainer(final, folds.data).train(final, dataclasses.replace(options, **trials[best]))
-    model.summary["tuning"] = {
-        "metric": metric,
-        "best": trials[best],
-        "score": float(means[best]),
-        "trials": [
-            trial | {metric: float(mean)} for trial, mean in zip(trials, means, strict=True)
-        ],
-    }
+    checkpoint = Checkpoint.open(job.checkpoint_file, identity)
+    scores = _score(job, checkpoint, folds, options, trials, ranking)
+    best, tuning = search.choose(trials, scores, metric)
+    with job.stage("fit"):
+        model = Trainer(job, folds.data).train(
+            job, dataclasses.replace(options, **best), checkpoint
+        )
+    model.summary["tuning"] = tuning
     return model
 
 
-class _SearchCheckpoint(Checkpoint):
-    """A training's view of the checkpoint of a search, which also holds the scores so far."""
+def _score(
+    job: Job, checkpoint: Checkpoint, folds: Folds, options: Options, trials: list[search.Trial],
+    ranking: RankingOptions,
+) -> list[list[Figures]]:  # fmt: skip
+    def prepare(fold: int) -> search.Scorer:
+        training, test = folds.split(fold)
+        trainer = Trainer(job.subtask(), training)
 
-    def __init__(self, job: Job, identity: Callable[[], dict[str, Any]]) -> None:
-        super().__init__(job.comm)
-        self._whole = job.checkpoint
-        stored = self._whole.resume(identity, lambda state: (state["scores"], "training" in state))
-        self.scores: list[float] = stored[0] if stored else []
-        self._interrupted = stored is not None and stored[1]
+        def score(job: Job, batch: list[search.Trial], part: Checkpoint) -> list[Figures]:
+            model = trainer.train(job, dataclasses.replace(options, **batch[0]), part)
+            return [evaluate_fold(job, model, test, ranking) | {"epochs": model.summary["epochs"]}]
 
-    def record(self, score: float) -> None:
-        self.scores.append(score)
-        self._whole.offer(lambda: {"scores": self.scores})
+        return score
 
-    def resume(self, identity: Callable[[], dict[str, Any]], read: Callable[[Tree], T]) -> T | None:
-        if not self._interrupted:
-            return None
-        self._interrupted = False
-        return self._whole.read_state(lambda state: read(state["training"]))
-
-    def offer(self, state: Callable[[], Tree]) -> None:
-        self._whole.offer(lambda: {"scores": self.scores, "training": state()})
+    return search.score_folds(job, checkpoint, len(folds.tested), [[t] for t in trials], prepare)
 
 
 def _random_parts(history: History, parts: int, seed: int) -> Array:
@@ -218,13 +167,3 @@ def _periods(job: Job, ratings: Ratings, count: int) -> Array:
     sample = np.sort(job.comm.concatenate(ratings.time[rows[(rows >= 0) & (rows < len(ratings))]]))
     cuts = sample[np.arange(1, count) * len(sample) // count]
     return cuts.searchsorted(ratings.time, "right").astype(np.float32)
-
-
-def _mean(results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    def mean(values: list[Any]) -> Any:
-        values = [value for value in values if value is not None]
-        if values and isinstance(values[0], dict):
-            return _mean(values)
-        return statistics.mean(values) if values else None
-
-    return {name: mean([result[name] for result in results]) for name in results[0]}

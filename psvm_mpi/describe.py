@@ -1,17 +1,14 @@
 """Summaries for people to read."""
 
-from typing import Any
-
-from lowrank_io.app.summary import cell, records, table
+from lowrank_io.app.describe import Lines, page, present, run_lines, trials
+from lowrank_io.app.summary import Figures, cell, table
 from lowrank_io.options import as_flags
 from lowrank_io.runtime.memory import format_size
 from lowrank_io.table.names import listed
 from psvm_mpi.options import Options
 
-Figures = dict[str, Any]
-
 SCORES = (
-    "rows", "accuracy", "auc", "pr_auc", "logloss", "precision", "recall", "f1", "mcc",
+    "accuracy", "auc", "pr_auc", "logloss", "precision", "recall", "f1", "mcc",
     "rmse", "mae", "r2", "outlier_share",
 )  # fmt: skip
 MOST_CLASSES_SHOWN = 30
@@ -24,17 +21,16 @@ RANK_LIMITS = {
 
 
 def model(summary: Figures) -> str:
-    parts = [table(model_lines(summary)), "\n".join(map(cell, summary["notes"]))]
-    if tuning := summary.get("tuning"):
-        parts.append(f"Trials, by {tuning['folds']} folds:\n{records(tuning['trials'])}")
-    for name in ("training", "validation"):
-        if figures := summary.get(f"{name}_metrics"):
-            parts.append(f"On the {name} rows:\n{metrics(figures)}")
-    return "\n\n".join(filter(None, parts))
+    scored = [
+        f"On the {name} rows:\n{metrics(figures)}"
+        for name in ("training", "validation")
+        if (figures := summary.get(f"{name}_metrics"))
+    ]
+    return page(table(model_lines(summary)), summary["notes"], trials(summary), *scored)
 
 
-def model_lines(summary: Figures) -> list[tuple[str, str]]:
-    icf, ipm, seconds = summary["icf"], summary["ipm"], summary["seconds"]
+def model_lines(summary: Figures) -> Lines:
+    icf, ipm = summary["icf"], summary["ipm"]
     data = f"{summary['rows']:,} rows, {summary['features']:,} features"
     if classes := summary["classes"]:
         data += f", classes {listed(classes)}" + f" (positive: {classes[1]})" * (len(classes) == 2)
@@ -51,7 +47,6 @@ def model_lines(summary: Figures) -> list[tuple[str, str]]:
     else:
         outcome = f"approximate, on {summary['points']:,} {summary['form']}: "
         outcome += RANK_LIMITS[summary["rank_limit"]]
-    stages = ("read", "search", "icf", "ipm", "refine", "fit", "total")
     lines = {
         "Name": summary["model_id"],
         "Data": data,
@@ -64,23 +59,20 @@ def model_lines(summary: Figures) -> list[tuple[str, str]]:
         f"{ipm['surrogate_gap']:.2g}, residuals {ipm['primal_residual']:.2g} primal and "
         f"{ipm['dual_residual']:.2g} dual",
         "Result": outcome,
-        "Seconds": ", ".join(f"{name} {seconds[name]:.2f}" for name in stages if name in seconds),
-        "Ranks": f"{summary['ranks']} × {summary['threads']} threads, at most "
-        f"{summary['peak_memory_mb']:,.0f} MB each" + ", resumed" * summary["resumed"],
-        "Reproduce with": reproducing_options(summary),
     }
-    return [(name, text) for name, text in lines.items() if text]
+    return present(lines) + run_lines(summary, reproducing_options(summary))
 
 
 def reproducing_options(summary: Figures) -> str:
-    values = dict(summary["options"])
+    unused = Options(kernel_type=summary["kernel_type"]).unused_by_kernel()
+    values = {name: value for name, value in summary["options"].items() if name not in unused}
     if summary.get("rank_limit") == "memory" and "problems" not in summary:
         values["rank_ratio"] = summary["icf"]["rank"] / summary["rows"]
     return as_flags(Options, values)
 
 
 def scores(figures: Figures) -> Figures:
-    return {name: figures[name] for name in SCORES if figures.get(name) is not None}
+    return {name: figures[name] for name in ("rows", *SCORES) if figures.get(name) is not None}
 
 
 def metrics(figures: Figures) -> str:
@@ -89,11 +81,6 @@ def metrics(figures: Figures) -> str:
         return text
     rows = [[name, *row] for name, row in zip(classes, figures["confusion_matrix"], strict=True)]
     return text + "\n\n" + table([["actual \\ predicted", *classes], *rows])
-
-
-def folds(figures: Figures) -> str:
-    rows = [{"fold": number, **scores(fold)} for number, fold in enumerate(figures["folds"], 1)]
-    return records([*rows, {"fold": "all", **scores(figures)}]) + f"\nseed {figures['seed']}"
 
 
 def forecast(plan: Figures) -> str:

@@ -1,6 +1,7 @@
 """scikit-learn estimators that also answer H2O's calls."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -29,16 +30,30 @@ from psvm_mpi.options import (
     Options,
     RegressionOptions,
 )
-from psvm_mpi.performance import Performance
 from psvm_mpi.training import fit
 
 # Missing values are imputed, and text is a category.
 ARRAY_RULES = {"accept_sparse": "csr", "dtype": None, "ensure_all_finite": False}
+H2O_NAMES = {"aucpr": "pr_auc", "F1": "f1", "nobs": "rows"}
+
+
+class Performance(dict[str, Any]):
+    """`evaluate`'s figures: read one as `performance["auc"]` or `performance.auc()`."""
+
+    def __getattr__(self, name: str) -> Callable[[], Any]:
+        key = H2O_NAMES.get(name, name)
+        if key not in self:
+            raise AttributeError(f"This model has no {name!r}. It has {', '.join(self)}.")
+        return lambda: self[key]
+
+    def __repr__(self) -> str:
+        return describe.metrics(self)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class _PSVM(CommonOptions, Estimator):
     task: ClassVar[str]
+    model_type = Model
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from the whole data set, the same on every rank, or from a frame. Collective.
@@ -96,7 +111,7 @@ class _PSVM(CommonOptions, Estimator):
         with self._job(frame.comm) as job:
             examples = Examples.of(job, frame, y, options, weights)
             model = fit.train(job, examples, *fit.begin(job, examples, options), validation)
-            job.checkpoint.remove()
+            job.checkpoint_file.remove()
         return self._adopt(model)
 
     def _adopt(self, model: Model) -> Self:

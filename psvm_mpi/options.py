@@ -1,12 +1,32 @@
 """The SVM's options: H2O's names and defaults, then LIBSVM's and scikit-learn's."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lowrank_io.options import option
-from psvm_mpi.column_options import ColumnOptions
+from lowrank_io.options import declared, option
 
 SWITCH = ("auto", "on", "off")
+ONE = {"metavar": "COLUMN"}
+SEVERAL = {"nargs": "+", "metavar": "COLUMN"}
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class ColumnOptions:
+    """Columns"""
+
+    ignored_columns: Sequence[str] | None = option(None, "Columns to leave out", argparse=SEVERAL)
+    ignore_const_cols: bool = option(True, "Leave out columns that hold one value")
+    keep_columns: Sequence[str] | None = option(
+        None, "Columns to use although they look like ids or free text", argparse=SEVERAL
+    )
+    categorical_columns: Sequence[str] | None = option(
+        None, "Columns to take as categories, whatever they hold", argparse=SEVERAL
+    )
+    id_column: str | None = option(
+        None, "A column that is no feature, and is copied into the predictions", argparse=ONE
+    )
+    weights_column: str | None = option(None, "A column of row weights", argparse=ONE)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -126,6 +146,15 @@ class Options(CommonOptions, OneClassOptions, RegressionOptions, ClassOptions, C
 
     task: str = option("classify", "What to learn", choices=("classify", "regress", "one-class"))
 
+    def unused_by_task(self) -> set[str]:
+        own = {entry.name for group in TASK_GROUPS[self.task] for entry in declared(group)}
+        return {
+            e.name for groups in TASK_GROUPS.values() for g in groups for e in declared(g)
+        } - own
+
+    def unused_by_kernel(self) -> set[str]:
+        return {"gamma", "degree", "coef0"} - KERNEL_PARAMETERS.get(self.kernel_type, {"gamma"})
+
     def stored(self) -> dict[str, Any]:
         """Return the options as JSON can hold them."""
 
@@ -152,3 +181,11 @@ class GenerateOptions:
     features: int = option(18, "Features", at_least=1)
     seed: int = option(0, "Names the clusters and the rows", at_least=0)
     first_row: int = option(0, "Start here, to get more rows of the same clusters", at_least=0)
+
+
+TASK_GROUPS = {
+    "classify": (CostOptions, ClassOptions),
+    "regress": (CostOptions, RegressionOptions),
+    "one-class": (OneClassOptions,),
+}
+KERNEL_PARAMETERS = {"polynomial": {"gamma", "degree", "coef0"}, "linear": set()}

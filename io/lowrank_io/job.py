@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lowrank_io.errors import InputError
+from lowrank_io.options import refuse_unused
 from lowrank_io.run_options import RunOptions
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.memory import (
@@ -19,7 +20,7 @@ from lowrank_io.runtime.memory import (
 )
 from lowrank_io.runtime.progress import Advance, Progress, Verbosity
 from lowrank_io.runtime.threads import Threads, single_threaded_blas, threads_per_rank
-from lowrank_io.storage.checkpoint import Checkpoint
+from lowrank_io.storage.checkpoint_file import CheckpointFile
 
 
 @dataclass
@@ -39,8 +40,9 @@ class Job:
     threads: Threads
     memory: int  # bytes that a rank may use; the same on all ranks
     progress: Progress
-    checkpoint: Checkpoint
+    checkpoint_file: CheckpointFile
     costs: dict[str, Cost] = field(default_factory=dict)
+    started: float = field(default_factory=time.perf_counter)
 
     @contextmanager
     def stage(self, name: str, title: str = "") -> Iterator[Advance]:
@@ -59,7 +61,7 @@ class Job:
     def subtask(self, comm: Comm | None = None) -> "Job":
         """Return a silent job with no checkpoint, for a fold or one rank's own work. Local."""
         comm = comm or self.comm
-        return Job(comm, self.threads, self.memory, Progress(), Checkpoint(comm), self.costs)
+        return Job(comm, self.threads, self.memory, Progress(), CheckpointFile(comm), self.costs)
 
     def require_memory(self, need: float, purpose: str, remedy: str) -> None:
         """Refuse work whose arrays, `need` bytes on this rank, cannot fit. Collective."""
@@ -75,12 +77,13 @@ class Job:
         costs = self.comm.allgather({name: vars(cost) for name, cost in self.costs.items()})
         names = dict.fromkeys(name for rank in costs for name in rank)
         stages = {name: [rank.get(name, vars(Cost())) for rank in costs] for name in names}
+        seconds = {name: max(c["seconds"] for c in ranks) for name, ranks in stages.items()}
         return {
             "ranks": self.comm.size,
             "threads": self.threads.count,
-            "resumed": self.checkpoint.resumed,
+            "resumed": self.checkpoint_file.resumed,
             "peak_memory_mb": self.comm.max(peak_bytes()) / 2**20,
-            "seconds": {name: max(c["seconds"] for c in ranks) for name, ranks in stages.items()},
+            "seconds": seconds | {"total": self.comm.max(time.perf_counter() - self.started)},
             "stages": stages,
         }
 
@@ -91,9 +94,11 @@ def start_job(
 ) -> Iterator[Job]:
     """Share out the node's cores and memory for the length of the body. Collective."""
     options = options or RunOptions()
+    if not options.checkpoint:
+        refuse_unused(options, ["checkpoint_interval"], "a run with no --checkpoint")
     threads = Threads(threads_per_rank(comm) if options.threads < 0 else options.threads)
     memory = parse_size(options.memory) if options.memory else memory_per_rank(comm)
     progress = Progress(verbosity if comm.rank == 0 else Verbosity.SILENT)
-    checkpoint = Checkpoint(comm, options.checkpoint, options.checkpoint_interval)
+    checkpoint = CheckpointFile(comm, options.checkpoint, options.checkpoint_interval)
     with single_threaded_blas():
         yield Job(comm, threads, memory, progress, checkpoint)

@@ -13,6 +13,9 @@ def loader(package: str, names: Sequence[str]) -> Callable[[str], Any]:
     def load(name: str) -> Any:
         if name not in names:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(SHARED.get(name, f"{package}.estimators")), name)
+        found = getattr(importlib.import_module(SHARED.get(name, f"{package}.estimators")), name)
+        if name not in SHARED:
+            found.__module__ = package  # so that a pickle holds the public name
+        return found
 
     return load

@@ -9,7 +9,7 @@ import math
 import numbers
 import shlex
 import typing
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -140,3 +140,10 @@ def as_flags(options_type: type, values: Mapping[str, Any], defaults: bool = Fal
         else:
             words += [entry.flag, str(value)]
     return shlex.join(words)
+
+
+def refuse_unused(options: Any, unused: Container[str], context: str) -> None:
+    """Refuse a value other than the default for an option that would have no effect."""
+    for entry in declared(options):
+        if entry.name in unused and getattr(options, entry.name) != entry.default:
+            raise InputError(f"{entry.name} ({entry.flag}) does not apply to {context}.")

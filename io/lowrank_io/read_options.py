@@ -31,18 +31,3 @@ class ReadOptions:
         "Read the label OLD as NEW; may be repeated",
         argparse={"nargs": 2, "action": "append", "metavar": ("OLD", "NEW")},
     )
-
-
-def _column(content: str) -> str | None:
-    help = f"The column of {content}. Default: found by name, else by position"
-    return option(None, help, argparse={"metavar": "COLUMN"})
-
-
-@dataclass(kw_only=True, repr=False, eq=False)
-class RatingColumns:
-    """Columns"""
-
-    user: str | None = _column("users")
-    item: str | None = _column("items")
-    rating: str | None = _column("ratings")
-    time: str | None = _column("timestamps")

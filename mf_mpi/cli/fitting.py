@@ -1,17 +1,16 @@
 """The commands that train: train, update, cv and tune."""
 
-import time
 from argparse import Namespace
-from typing import Any
 
-from lowrank_io.app.handlers import planned_ranks
-from lowrank_io.app.summary import Summary
+from lowrank_io.app.describe import folds
+from lowrank_io.app.handlers import planned_ranks, save_model
+from lowrank_io.app.summary import Figures, Summary
 from lowrank_io.job import Job
 from lowrank_io.options import collect, parse_grid
 from mf_mpi import describe, selection
 from mf_mpi.cli.inputs import read
 from mf_mpi.data.dataset import as_dataset
-from mf_mpi.model.model import Model, load
+from mf_mpi.model.model import Model
 from mf_mpi.options import Options, RankingOptions, SplitOptions, resolve
 from mf_mpi.training.dry_run import plan
 from mf_mpi.training.fit import Trainer, seeded
@@ -19,61 +18,53 @@ from mf_mpi.training.update import update as fold_in
 
 
 def train(job: Job, arguments: Namespace) -> Summary:
-    started, options = time.perf_counter(), seeded(job, collect(Options, arguments))
+    options = seeded(job, collect(Options, arguments))
     ranks = planned_ranks(job.comm, arguments)
     if arguments.dry_run:
         return _dry_run(job, arguments, options, ranks)
     ratings = read(job, arguments)
-    validation = (
-        read(job, arguments, arguments.validation_frame) if arguments.validation_frame else None
-    )
+    validation = arguments.validation_frame and read(job, arguments, arguments.validation_frame)
     with job.stage("fit"):
         data = as_dataset(job, ratings, options.blocks)
         del ratings
         model = Trainer(job, data, validation).train(job, options)
     model.summary |= job.usage()
-    figures = _save(job, model, arguments, started)
+    figures = _save(job, model, arguments)
     return Summary(figures, describe.model(figures))
 
 
 def update(job: Job, arguments: Namespace) -> Summary:
-    started, model = time.perf_counter(), load(job.comm, arguments.saved_model)
+    model = Model.load(job.comm, arguments.saved_model)
     ratings = read(job, arguments)
     with job.stage("fit"):
         model = fold_in(job, model, ratings)
-    figures = _save(job, model, arguments, started)
+    figures = _save(job, model, arguments)
     return Summary(figures | figures["update"], describe.update(figures))
 
 
 def cv(job: Job, arguments: Namespace) -> Summary:
-    options = seeded(job, collect(Options, arguments))
-    folds = selection.make_folds(
-        job, read(job, arguments), options, collect(SplitOptions, arguments)
-    )
-    figures = selection.cross_validate(job, folds, options, collect(RankingOptions, arguments))
-    return Summary(figures | job.usage(), describe.folds(figures))
+    options, ranking = seeded(job, collect(Options, arguments)), collect(RankingOptions, arguments)
+    figures = selection.cross_validate(job, _folds(job, arguments, options), options, ranking)
+    return Summary(figures | job.usage(), folds(figures, describe.FOLD_MEASURES))
 
 
 def tune(job: Job, arguments: Namespace) -> Summary:
-    started, options = time.perf_counter(), seeded(job, collect(Options, arguments))
+    options, ranking = seeded(job, collect(Options, arguments)), collect(RankingOptions, arguments)
     search = selection.plan_search(options, parse_grid(arguments.grid, Options), arguments.metric)
-    folds = selection.make_folds(
-        job, read(job, arguments), options, collect(SplitOptions, arguments)
-    )
-    with job.stage("fit"):
-        model = selection.tune(job, folds, options, search, collect(RankingOptions, arguments))
+    model = selection.tune(job, _folds(job, arguments, options), options, *search, ranking)
     model.summary |= job.usage()
-    figures = _save(job, model, arguments, started)
+    figures = _save(job, model, arguments)
     return Summary(figures | figures["tuning"], describe.model(figures))
 
 
-def _save(job: Job, model: Model, arguments: Namespace, started: float) -> dict[str, Any]:
-    """Write the model, and return its summary with what this run has cost."""
-    with job.stage("write"):
-        model.save(arguments.model, arguments.factors_only)
-    figures = model.summary | job.usage() | {"model": arguments.model}
-    figures["seconds"]["total"] = time.perf_counter() - started
-    return figures
+def _folds(job: Job, arguments: Namespace, options: Options) -> selection.Folds:
+    split = collect(SplitOptions, arguments)
+    return selection.make_folds(job, read(job, arguments), options, split)
+
+
+def _save(job: Job, model: Model, arguments: Namespace) -> Figures:
+    path, factors_only = arguments.model, arguments.factors_only
+    return save_model(job, path, model.summary, lambda: model.save(path, factors_only))
 
 
 def _dry_run(job: Job, arguments: Namespace, options: Options, ranks: int) -> Summary:

@@ -5,8 +5,9 @@ from typing import Any
 
 from lowrank_io.job import Job
 from lowrank_io.options import collect
-from lowrank_io.read_options import RatingColumns, ReadOptions
+from lowrank_io.read_options import ReadOptions
 from mf_mpi.data.ratings import Ratings, read_ratings
+from mf_mpi.options import RatingColumns
 
 
 def read(job: Job, arguments: Namespace, paths: Any = None, pairs_only: bool = False) -> Ratings:

@@ -1,27 +1,17 @@
 """The commands of mf-mpi and their arguments. Loads nothing heavy."""
 
-from lowrank_io.app.parser import (
-    DATA,
-    DOCTOR,
-    DRY_RUN,
-    GRID,
-    NEW_DATA,
-    NEW_MODEL,
-    OPTIONAL_DATA,
-    OUTPUT,
-    OUTPUT_FILE,
-    RANKS,
-    SAVED_MODEL,
-    VALIDATION,
-    Argument,
-    Command,
-    Program,
+from lowrank_io.app import commands
+from lowrank_io.app.commands import DATA, NEW_MODEL, OUTPUT, SAVED_MODEL, Argument, Command, Program
+from lowrank_io.read_options import ReadOptions
+from mf_mpi.options import (
+    GenerateOptions,
+    ListOptions,
+    Options,
+    RankingOptions,
+    RatingColumns,
+    SplitOptions,
 )
-from lowrank_io.read_options import RatingColumns, ReadOptions
-from lowrank_io.run_options import CheckpointOptions
-from mf_mpi.options import GenerateOptions, ListOptions, Options, RankingOptions, SplitOptions
 
-READING = (RatingColumns, ReadOptions)
 FACTORS_ONLY = Argument(
     "--factors-only",
     "Leave the training ratings out of the model file; it then cannot be updated",
@@ -37,106 +27,40 @@ ITEMS = Argument(
 )
 # It has no role, because the new model may replace it.
 MODEL_TO_UPDATE = Argument("saved_model", "A model file", metavar="MODEL")
+SEARCHING = SplitOptions, RankingOptions, Options, RatingColumns
+
+RECOMMEND = Command(
+    "recommend", "List the best unrated items for some or all users", "using:recommend",
+    [SAVED_MODEL, USERS, USERS_FILE, OUTPUT], [ListOptions], "mf.h5 --users 1 2 --top 5",
+)  # fmt: skip
+SIMILAR = Command(
+    "similar", "List the nearest items to some or all items", "using:similar",
+    [SAVED_MODEL, ITEMS, OUTPUT], [ListOptions], "mf.h5 --items 50 --top 5",
+)  # fmt: skip
+UPDATE = Command(
+    "update", "Fold new users, items and ratings into a model", "fitting:update",
+    [MODEL_TO_UPDATE, DATA, NEW_MODEL, FACTORS_ONLY], [RatingColumns, ReadOptions],
+    "mf.h5 today.csv --model mf.h5",
+)  # fmt: skip
 
 PROGRAM = Program(
     "mf-mpi",
     "Recommenders by matrix factorization, in one process or on many MPI ranks.",
-    (
-        Command(
-            "train",
-            "Train a model on ratings, or on pairs of user and item",
-            "ratings.csv --model ratings.h5",
-            "mf_mpi.cli.fitting:train",
-            (DATA, NEW_MODEL, VALIDATION, FACTORS_ONLY, DRY_RUN, RANKS),
-            (Options, *READING, CheckpointOptions),
+    [
+        commands.TRAIN.like("ratings.csv --model mf.h5", FACTORS_ONLY, Options, RatingColumns),
+        commands.PREDICT.like("mf.h5 pairs.csv --output predictions.csv", RatingColumns),
+        commands.EVALUATE.like("mf.h5 test.csv --top 10", RankingOptions, RatingColumns),
+        RECOMMEND,
+        SIMILAR,
+        UPDATE,
+        commands.CV.like("ratings.csv --folds 5", *SEARCHING),
+        commands.TUNE.like(
+            "ratings.csv --model mf.h5 --grid n_factors=32,64", METRIC, FACTORS_ONLY, *SEARCHING
         ),
-        Command(
-            "predict",
-            "Predict the rating of each pair of user and item",
-            "ratings.h5 pairs.csv --output predictions.csv",
-            "mf_mpi.cli.using:predict",
-            (SAVED_MODEL, DATA, OUTPUT),
-            READING,
-        ),
-        Command(
-            "evaluate",
-            "Measure a model on held-out ratings",
-            "ratings.h5 test.csv --top 10",
-            "mf_mpi.cli.using:evaluate",
-            (SAVED_MODEL, DATA),
-            (RankingOptions, *READING),
-        ),
-        Command(
-            "recommend",
-            "List the best unrated items for some or all users",
-            "ratings.h5 --users 1 2 --top 5",
-            "mf_mpi.cli.using:recommend",
-            (SAVED_MODEL, USERS, USERS_FILE, OUTPUT),
-            (ListOptions,),
-        ),
-        Command(
-            "similar",
-            "List the nearest items to some or all items",
-            "ratings.h5 --items 50 --top 5",
-            "mf_mpi.cli.using:similar",
-            (SAVED_MODEL, ITEMS, OUTPUT),
-            (ListOptions,),
-        ),
-        Command(
-            "update",
-            "Fold new users, items and ratings into a model",
-            "ratings.h5 today.csv --model ratings.h5",
-            "mf_mpi.cli.fitting:update",
-            (MODEL_TO_UPDATE, DATA, NEW_MODEL, FACTORS_ONLY),
-            READING,
-        ),
-        Command(
-            "cv",
-            "Cross-validate one set of options",
-            "ratings.csv --folds 5 --seed 1",
-            "mf_mpi.cli.fitting:cv",
-            (DATA,),
-            (SplitOptions, RankingOptions, Options, *READING),
-        ),
-        Command(
-            "tune",
-            "Cross-validate a grid of options, and train the best",
-            "ratings.csv --model ratings.h5 --grid n_factors=32,64 --grid reg_all=0.02,0.05",
-            "mf_mpi.cli.fitting:tune",
-            (DATA, NEW_MODEL, GRID, METRIC, FACTORS_ONLY),
-            (SplitOptions, RankingOptions, Options, *READING, CheckpointOptions),
-        ),
-        Command(
-            "show",
-            "Describe a model and how it was trained",
-            "ratings.h5",
-            "mf_mpi.cli.using:show",
-            (SAVED_MODEL,),
-        ),
-        Command(
-            "generate",
-            "Write synthetic ratings",
-            "ratings.h5 --users 70000 --items 10000 --ratings 10000000",
-            "mf_mpi.cli.generating:run",
-            (NEW_DATA,),
-            (GenerateOptions,),
-        ),
-        Command(
-            "convert",
-            "Convert ratings to HDF5, which is read fastest",
-            "ratings.csv ratings.h5",
-            "mf_mpi.cli.converting:run",
-            (DATA, NEW_DATA),
-            READING,
-        ),
-        Command(
-            "report",
-            "Write a model, and its scores on some data, as one HTML page",
-            "ratings.h5 test.csv --output report.html",
-            "mf_mpi.cli.report:run",
-            (SAVED_MODEL, OPTIONAL_DATA, OUTPUT_FILE),
-            READING,
-        ),
-        DOCTOR,
-    ),
+        commands.SHOW.like("mf.h5"),
+        commands.GENERATE.like("ratings.h5 --users 70000 --ratings 10000000", GenerateOptions),
+        commands.CONVERT.like("ratings.csv ratings.h5", RatingColumns),
+        commands.REPORT.like("mf.h5 test.csv --output report.html", RatingColumns),
+        commands.DOCTOR,
+    ],
 )

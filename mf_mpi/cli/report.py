@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lowrank_io.app.handlers import written
 from lowrank_io.app.page import Page, require_plots
 from lowrank_io.app.summary import Summary, cell
 from lowrank_io.arrays import Array
@@ -14,7 +15,7 @@ from lowrank_io.storage.atomic import write_text
 from mf_mpi import describe
 from mf_mpi.cli.inputs import read
 from mf_mpi.model import metrics
-from mf_mpi.model.model import Model, load
+from mf_mpi.model.model import Model
 from mf_mpi.model.prediction import predict
 from mf_mpi.options import RankingOptions
 
@@ -26,7 +27,7 @@ Bars = dict[str, float]
 
 def run(job: Job, arguments: Namespace) -> Summary:
     require_plots()
-    model = load(job.comm, arguments.saved_model)
+    model = Model.load(job.comm, arguments.saved_model)
     heading, scores, errors = "", {}, None
     if arguments.data:
         test = read(job, arguments)
@@ -45,11 +46,8 @@ def run(job: Job, arguments: Namespace) -> Summary:
         )
 
     def draw() -> list[str]:
-        page, summary = Page(f"Recommender: {Path(arguments.saved_model).name}"), model.summary
-        page.section("Summary")
-        page.facts(describe.model_lines(summary))
-        for note in summary["notes"]:
-            page.paragraph(note)
+        title, summary = f"Recommender: {Path(arguments.saved_model).name}", model.summary
+        page = Page(title, describe.model_lines(summary), summary["notes"])
         page.section(heading)
         if scores:
             names = ("rows", "unknown_share", *describe.MEASURES)
@@ -68,7 +66,7 @@ def run(job: Job, arguments: Namespace) -> Summary:
         return [page.html()]
 
     write_text(job.comm, arguments.output, draw)
-    return Summary({"output": arguments.output}, f"Wrote {arguments.output}.")
+    return written(arguments, {}, "the report")
 
 
 def _errors(job: Job, model: Model, users: Array, items: Array, truth: Array) -> tuple[Bars, Bars]:

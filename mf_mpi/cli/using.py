@@ -15,14 +15,14 @@ from lowrank_io.storage.output import ROWS_AT_ONCE
 from mf_mpi import describe
 from mf_mpi.cli.inputs import read
 from mf_mpi.model import metrics, ranking
-from mf_mpi.model.model import load, load_summary
+from mf_mpi.model.model import Model, load_summary
 from mf_mpi.model.prediction import predict_rows
 from mf_mpi.options import RankingOptions
 
 
 def predict(job: Job, arguments: Namespace) -> Summary | None:
     output_format(arguments)
-    model = load(job.comm, arguments.saved_model, with_ratings=False)
+    model = Model.load(job.comm, arguments.saved_model, with_ratings=False)
     pairs = read(job, arguments, pairs_only=True)
     estimates, known = predict_rows(job, model, pairs)
     blocks = (
@@ -40,7 +40,7 @@ def predict(job: Job, arguments: Namespace) -> Summary | None:
 def evaluate(job: Job, arguments: Namespace) -> Summary:
     options, path = collect(RankingOptions, arguments), arguments.saved_model
     implicit = load_summary(job.comm, path)["algorithm"] == "bpr"
-    model = load(job.comm, path, with_ratings=bool(metrics.list_length(implicit, options)))
+    model = Model.load(job.comm, path, with_ratings=bool(metrics.list_length(implicit, options)))
     test = read(job, arguments)
     figures = metrics.evaluate(job, model, test, options)
     return Summary(figures | {"notes": test.notes}, describe.evaluation(figures, test.notes))
@@ -49,13 +49,13 @@ def evaluate(job: Job, arguments: Namespace) -> Summary:
 def recommend(job: Job, arguments: Namespace) -> Summary | None:
     output_format(arguments)
     users = _users(job, arguments)
-    model = load(job.comm, arguments.saved_model)
+    model = Model.load(job.comm, arguments.saved_model)
     return _write_lists(job, arguments, ranking.recommend(job, model, users, arguments.top))
 
 
 def similar(job: Job, arguments: Namespace) -> Summary | None:
     output_format(arguments)
-    model = load(job.comm, arguments.saved_model, with_ratings=False)
+    model = Model.load(job.comm, arguments.saved_model, with_ratings=False)
     items = np.array(arguments.items) if arguments.items else None
     return _write_lists(job, arguments, ranking.similar(job, model, items, arguments.top))
 

@@ -17,7 +17,7 @@ from lowrank_io.job import Job
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.jit import compiled
 from lowrank_io.runtime.keyed_random import GOLDEN
-from lowrank_io.storage.checkpoint import fingerprint
+from lowrank_io.storage.checkpoint_file import fingerprint
 
 # Less work than this is not worth waking a thread for.
 RATINGS_PER_THREAD = 50_000

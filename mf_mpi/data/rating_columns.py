@@ -3,9 +3,9 @@
 import re
 
 from lowrank_io.errors import InputError
-from lowrank_io.read_options import RatingColumns
 from lowrank_io.table.frame import Frame
 from lowrank_io.table.names import folded, listed
+from mf_mpi.options import RatingColumns
 
 # In order of preference; `user_id`, `userId` and `User-ID` all count as `user`.
 USUAL_NAMES = {

@@ -13,7 +13,7 @@ from lowrank_io.arrays import Array, tiles
 from lowrank_io.csr import is_sparse
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
-from lowrank_io.read_options import RatingColumns, ReadOptions
+from lowrank_io.read_options import ReadOptions
 from lowrank_io.reading.files import read_frame
 from lowrank_io.reading.paths import Paths
 from lowrank_io.runtime.comm import Comm
@@ -22,6 +22,7 @@ from lowrank_io.table.frame import Frame, as_frame
 from lowrank_io.table.inference import days, infer_type, levels, numbers, recode
 from lowrank_io.table.names import listed
 from mf_mpi.data.rating_columns import header_hints, rating_columns
+from mf_mpi.options import RatingColumns
 
 MAX_ID_LENGTH = 1000
 # Whole numbers whose largest is this many times their mean have a long tail, as counts do.

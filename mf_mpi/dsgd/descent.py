@@ -12,6 +12,7 @@ import numpy as np
 from lowrank_io.arrays import Array
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
+from lowrank_io.storage.checkpoint import Checkpoint
 from lowrank_io.storage.hdf5 import Json, Shard, Tree, read_rows
 from mf_mpi.dsgd.grid import Probe
 from mf_mpi.dsgd.rules.base import Rule
@@ -39,17 +40,17 @@ class Descent:
     def keeps_best(self) -> bool:
         return self.validated and self.rule.options.n_epochs < 0
 
-    def run(self, identity: Callable[[], dict[str, Any]] = dict) -> Factors:
-        """Train to the end of the schedule; `identity` ties a checkpoint to the run."""
+    def run(self, checkpoint: Checkpoint) -> Factors:
+        """Train to the end of the schedule."""
         job, rule = self.job, self.rule
         planned, usual = copy.deepcopy(self.schedule), self.schedule.damping
-        if job.checkpoint.resume(identity, self._restore):
+        if checkpoint.saved(self._restore):
             job.progress.note(f"Resuming after epoch {self.schedule.epoch}")
         else:
             self._begin(planned)
         with job.stage("descent", "Training") as advance:
             while not self.schedule.done:
-                job.checkpoint.offer(self._state)
+                checkpoint.offer(self._state)
                 if self._epoch():
                     advance(self.schedule.share_done, self._status())
                 else:
@@ -122,7 +123,7 @@ class Descent:
             }
 
         schedule = Json(vars(self.schedule))
-        return {"course": schedule, "rows": shards(self.rule.state), "best": shards(self._best)}
+        return {"schedule": schedule, "rows": shards(self.rule.state), "best": shards(self._best)}
 
     def _restore(self, state: Tree) -> bool:
         """Local."""
@@ -136,5 +137,5 @@ class Descent:
 
         for name, rows in read(state["rows"]).items():
             self.rule.state[name][:] = rows
-        self.schedule, self._best = Schedule(**state["course"]), read(state["best"])
+        self.schedule, self._best = Schedule(**state["schedule"]), read(state["best"])
         return True

@@ -1,15 +1,13 @@
 """The ratings of one training, laid out once for any number of runs with other options."""
 
 import functools
-import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from lowrank_io.arrays import Array
 from lowrank_io.job import Job
-from lowrank_io.runtime.jit import REORDER, compiled
 from mf_mpi.data.by_user import History
+from mf_mpi.data.scale import Scale
 from mf_mpi.dsgd.grid import Columns, Grid, build_grid
 from mf_mpi.dsgd.rotation import Rotation
 
@@ -18,28 +16,6 @@ HELD_SHARE = 0.05
 HELD_RATINGS = (500, 200_000)
 MOST_HELD_SHARE = 0.2
 FEWEST_TO_HOLD_OUT = 200
-
-
-@dataclass
-class Scale:
-    """The training ratings' distribution."""
-
-    mean: float
-    deviation: float
-    low: float
-    high: float
-
-    @classmethod
-    def measure(cls, history: History) -> "Scale":
-        """Collective."""
-        comm, values, starts = history.comm, history.values, history.starts
-        low = comm.min(float(values.min(initial=np.inf)))
-        high = comm.max(float(values.max(initial=-np.inf)))
-        parts = (values[starts[rows.start] : starts[rows.stop]] for rows in history.block_users())
-        moments = np.array([_moments(part, low) for part in parts]).reshape(-1, 3)
-        count, first, second = history.sum_blocks(moments).tolist()
-        variance = max(0.0, second / count - (first / count) ** 2)
-        return cls(low + first / count, math.sqrt(variance), low, high)
 
 
 class Problem:
@@ -74,12 +50,3 @@ def sparsity(history: History, item_counts: Array) -> float:
     roots = np.sqrt(history.user_counts())
     users = history.sum_blocks(np.array([roots[rows].sum() for rows in history.block_users()]))
     return float((users + np.sqrt(item_counts).sum()) / item_counts.sum())
-
-
-@compiled(fastmath=REORDER)
-def _moments(values: Array, origin: float) -> tuple[float, float, float]:
-    first = second = 0.0
-    for n in range(len(values)):
-        first += values[n] - origin
-        second += (values[n] - origin) ** 2
-    return float(len(values)), first, second

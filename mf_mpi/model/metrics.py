@@ -18,8 +18,8 @@ from mf_mpi.model.ranking import best_items
 from mf_mpi.options import RankingOptions
 
 USUAL_TOP = 10
-LOWER_IS_BETTER = ("rmse", "mae")
-HIGHER_IS_BETTER = ("ndcg", "precision", "recall")
+ERROR_METRICS = ("rmse", "mae")
+LIST_METRICS = ("ndcg", "precision", "recall")
 # The last digits of a sum depend on how the rows were split among the ranks.
 DIGITS = 9
 

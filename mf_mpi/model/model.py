@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass, field
+from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,10 @@ from lowrank_io.csr import offsets
 from lowrank_io.errors import InputError
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.storage.atomic import PathLike
-from lowrank_io.storage.hdf5 import Json, Shard, Tree, open_tree, read_rows, write_tree
+from lowrank_io.storage.hdf5 import Json, Shard, Tree, open_tree, read_rows, tree_bytes, write_tree
 from mf_mpi.data.by_user import History
 from mf_mpi.data.dataset import Ids
-from mf_mpi.dsgd.problem import Scale
+from mf_mpi.data.scale import Scale
 from mf_mpi.model.factors import Factors
 from mf_mpi.options import Options
 
@@ -85,6 +86,13 @@ class Model:
 
     def save(self, path: PathLike, factors_only: bool = False) -> None:
         """Collective."""
+        write_tree(self.comm, path, self._tree(factors_only), KIND)
+
+    def file_content(self) -> bytes:
+        """Collective."""
+        return tree_bytes(self.gathered()._tree(), KIND)
+
+    def _tree(self, factors_only: bool = False) -> Tree:
         if factors_only and self.options.algorithm == "knn":
             raise InputError("A knn model is its ratings, so --factors-only would leave nothing.")
         factors, part = self.factors, self.comm.block(len(self.items))
@@ -119,34 +127,37 @@ class Model:
                 "item": Shard(self.history.items),
                 "value": Shard(self.history.values),
             }
-        write_tree(self.comm, path, tree, KIND)
+        return tree
 
-
-def load(comm: Comm, path: PathLike, with_ratings: bool = True) -> Model:
-    """Read this rank's slice of a model; knn always needs its ratings. Collective."""
-    with open_tree(comm, path, KIND) as tree:
-        users, items = tree["users"], {name: read_rows(v) for name, v in tree["items"].items()}
-        counts, history = read_rows(users["count"]), None
-        bounds, own, rated = _split_users(comm, counts)
-        if "ratings" in tree and (with_ratings or tree["algorithm"] == "knn"):
-            ratings = (read_rows(tree["ratings"][name], rated) for name in ("item", "value"))
-            history = History(comm, bounds, len(items["id"]), offsets(counts[own]), *ratings)
-        factors = Factors(
-            tree["offset"],
-            read_rows(users["factors"], own),
-            read_rows(users["bias"], own),
-            items["factors"],
-            items["bias"],
-            items.get("implicit_factors"),
-            **{name: tree["descent"][name] for name in SETTINGS},
-        )
-        # A later release may store more options.
-        known = {name: tree["options"][name] for name in vars(Options()).keys() & tree["options"]}
-        return Model(
-            comm, Options(**known), Scale(**tree["scale"]), (tree["clip_low"], tree["clip_high"]),
-            Ids(read_rows(users["id"])), Ids(items["id"]), bounds, counts[own], items["count"],
-            items["folded"].astype(bool), factors, history, tree["summary"],
-        )  # fmt: skip
+    @classmethod
+    def load(cls, comm: Comm, path: PathLike | BytesIO, with_ratings: bool = True) -> "Model":
+        """Read this rank's slice of a model; knn always needs its ratings. Collective."""
+        with open_tree(comm, path, KIND) as tree:
+            users, items = tree["users"], {name: read_rows(v) for name, v in tree["items"].items()}
+            counts, history = read_rows(users["count"]), None
+            bounds, own, rated = _split_users(comm, counts)
+            if "ratings" in tree and (with_ratings or tree["algorithm"] == "knn"):
+                ratings = (read_rows(tree["ratings"][name], rated) for name in ("item", "value"))
+                history = History(comm, bounds, len(items["id"]), offsets(counts[own]), *ratings)
+            factors = Factors(
+                tree["offset"],
+                read_rows(users["factors"], own),
+                read_rows(users["bias"], own),
+                items["factors"],
+                items["bias"],
+                items.get("implicit_factors"),
+                **{name: tree["descent"][name] for name in SETTINGS},
+            )
+            # A later release may store more options.
+            known = {
+                name: tree["options"][name] for name in vars(Options()).keys() & tree["options"]
+            }
+            clip = tree["clip_low"], tree["clip_high"]
+            return cls(
+                comm, Options(**known), Scale(**tree["scale"]), clip,
+                Ids(read_rows(users["id"])), Ids(items["id"]), bounds, counts[own], items["count"],
+                items["folded"].astype(bool), factors, history, tree["summary"],
+            )  # fmt: skip
 
 
 def load_summary(comm: Comm, path: PathLike) -> dict[str, Any]:

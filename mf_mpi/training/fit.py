@@ -7,11 +7,13 @@ import numpy as np
 
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
+from lowrank_io.storage.checkpoint import Checkpoint
 from mf_mpi.data.by_user import History
 from mf_mpi.data.dataset import Dataset, lined_up
 from mf_mpi.data.ratings import Ratings
+from mf_mpi.data.scale import Scale
 from mf_mpi.dsgd.descent import Descent
-from mf_mpi.dsgd.problem import Problem, Scale
+from mf_mpi.dsgd.problem import Problem
 from mf_mpi.dsgd.rules.by_name import RULES
 from mf_mpi.model.factors import Factors
 from mf_mpi.model.model import Model
@@ -25,7 +27,7 @@ ITEMS_PER_USER_TO_TRANSPOSE = 4
 def seeded(job: Job, options: Options) -> Options:
     """Check the options, and choose the seed. Collective."""
     check(options)
-    return dataclasses.replace(options, seed=job.checkpoint.choose_seed(options.seed))
+    return dataclasses.replace(options, seed=job.checkpoint_file.choose_seed(options.seed))
 
 
 def require_ratings(data: Dataset, options: Options) -> None:
@@ -57,8 +59,8 @@ class Trainer:
             if validation is not None:
                 self._validation = lined_up(job, validation, data.users, data.items, history.edges)
 
-    def train(self, job: Job, options: Options) -> Model:
-        """`options` have been through `seeded`."""
+    def train(self, job: Job, options: Options, checkpoint: Checkpoint | None = None) -> Model:
+        """`options` have been through `seeded`. A search passes its part of the checkpoint."""
         data, history, validated = self._data, self._data.history, self._validation is not None
         options, users = resolve(options, validated), history.user_counts()
         require_ratings(data, options)
@@ -74,7 +76,7 @@ class Trainer:
             factors = Factors.flat(self._scale.mean, len(users), history.item_count)
             figures: dict[str, Any] = {"epochs": 0}
         else:
-            factors, figures = self._descend(job, options)
+            factors, figures = self._descend(job, options, checkpoint)
         low, high = options.rating_scale or (self._scale.low, self._scale.high)
         folded = np.zeros(history.item_count, bool)
         model = Model(
@@ -84,7 +86,9 @@ class Trainer:
         model.summary = model.outline() | figures | {"repeats": data.repeats, "notes": data.notes}
         return model
 
-    def _descend(self, job: Job, options: Options) -> tuple[Factors, dict[str, Any]]:
+    def _descend(
+        self, job: Job, options: Options, checkpoint: Checkpoint | None
+    ) -> tuple[Factors, dict[str, Any]]:
         rule_type, history = RULES[options.algorithm], self._data.history
         turned = rule_type.symmetric and (
             history.item_count > ITEMS_PER_USER_TO_TRANSPOSE * history.user_count
@@ -115,7 +119,7 @@ class Trainer:
             job, rule, schedule, lambda: rule.start(problem.user_counts, problem.item_counts),
             probe, validated=self._validation is not None,
         )  # fmt: skip
-        factors = descent.run(identity)
+        factors = descent.run(checkpoint or Checkpoint.open(job.checkpoint_file, identity))
         if turned:
             factors = factors.with_users(job.comm.concatenate).transposed()
             factors = factors.with_users(lambda rows: rows[history.users].copy())

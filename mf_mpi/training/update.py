@@ -17,8 +17,9 @@ from mf_mpi.data.by_user import History, by_user
 from mf_mpi.data.dataset import lined_up
 from mf_mpi.data.ratings import Ratings
 from mf_mpi.data.routing import redistribute
+from mf_mpi.data.scale import Scale
 from mf_mpi.dsgd.descent import Descent
-from mf_mpi.dsgd.problem import Problem, Scale
+from mf_mpi.dsgd.problem import Problem
 from mf_mpi.dsgd.rules.by_name import RULES
 from mf_mpi.model.model import Model
 from mf_mpi.training.fit import learnable, require_ratings
@@ -120,9 +121,7 @@ def _fold_in(job: Job, model: Model, free_users: Array, free_items: Array) -> No
     epochs = -1 if options.adaptive else options.n_epochs
     schedule = rule.schedule().planned(epochs, held=0)
     schedule.noise, schedule.damping = factors.noise, factors.damping
-    after = Descent(
-        dataclasses.replace(job, checkpoint=Checkpoint(comm)), rule, schedule, start
-    ).run()
+    after = Descent(job, rule, schedule, start).run(Checkpoint())
     after = after.with_users(lambda rows: redistribute(comm, rows, homes))
     for name, rows in factors.user_arrays().items():
         rows[active & free_users] = after.user_arrays()[name][free_users[active]]

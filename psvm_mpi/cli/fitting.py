@@ -1,13 +1,12 @@
 """The commands that train: train, tune and cv."""
 
-import time
 from argparse import Namespace
-from collections.abc import Callable
 
-from lowrank_io.app.handlers import planned_ranks
+from lowrank_io.app.describe import folds
+from lowrank_io.app.handlers import planned_ranks, save_model
 from lowrank_io.app.summary import Summary
 from lowrank_io.job import Job
-from lowrank_io.options import collect, parse_grid
+from lowrank_io.options import collect, parse_grid, refuse_unused
 from lowrank_io.read_options import ReadOptions
 from lowrank_io.reading.files import read_frame
 from lowrank_io.reading.paths import Paths
@@ -22,52 +21,41 @@ from psvm_mpi.training.dry_run import forecast
 
 def train(job: Job, arguments: Namespace) -> Summary:
     ranks = planned_ranks(job.comm, arguments)
+    examples, options = _inputs(job, arguments)
     if arguments.dry_run:
-        options = collect(Options, arguments)
-        plan = forecast(job, _examples(job, arguments, options), options, ranks)
+        plan = forecast(job, examples, options, ranks)
         return Summary(plan, describe.forecast(plan))
-
-    def fitted(examples: Examples, options: Options, validation: Frame | None) -> Model:
-        return fit.train(job, examples, *fit.begin(job, examples, options), validation)
-
-    return _fit_and_save(job, arguments, fitted)
+    validation = arguments.validation_frame and read(job, arguments, arguments.validation_frame)
+    model = fit.train(job, examples, *fit.begin(job, examples, options), validation)
+    return _saved(job, arguments, model)
 
 
 def tune(job: Job, arguments: Namespace) -> Summary:
     grid = parse_grid(arguments.grid, Options)
-
-    def fitted(examples: Examples, options: Options, validation: Frame | None) -> Model:
-        metric, folds = arguments.metric, arguments.folds
-        return selection.tune(job, examples, options, grid, metric, folds, validation)
-
-    return _fit_and_save(job, arguments, fitted)
+    inputs = _inputs(job, arguments, one_kernel="kernel_type" not in grid)
+    validation = arguments.validation_frame and read(job, arguments, arguments.validation_frame)
+    model = selection.tune(job, *inputs, grid, arguments.metric, arguments.folds, validation)
+    return _saved(job, arguments, model)
 
 
 def cv(job: Job, arguments: Namespace) -> Summary:
-    options = collect(Options, arguments)
-    examples = _examples(job, arguments, options)
-    figures = selection.cross_validate(job, examples, options, arguments.folds)
-    return Summary(figures, describe.folds(figures))
+    figures = selection.cross_validate(job, *_inputs(job, arguments), arguments.folds)
+    return Summary(figures | job.usage(), folds(figures, describe.SCORES))
 
 
-def _read(job: Job, arguments: Namespace, paths: Paths) -> Frame:
+def read(job: Job, arguments: Namespace, paths: Paths) -> Frame:
     names = [arguments.y] if arguments.y else []
     return read_frame(job, paths, collect(ReadOptions, arguments), names)
 
 
-def _examples(job: Job, arguments: Namespace, options: Options) -> Examples:
-    return Examples.of(job, _read(job, arguments, arguments.data), arguments.y, options)
+def _inputs(job: Job, arguments: Namespace, one_kernel: bool = True) -> tuple[Examples, Options]:
+    options = collect(Options, arguments)
+    if one_kernel:  # estimators allow these, since scikit-learn's searches cross all parameters
+        refuse_unused(options, options.unused_by_kernel(), f"the {options.kernel_type} kernel")
+    return Examples.of(job, read(job, arguments, arguments.data), arguments.y, options), options
 
 
-def _fit_and_save(
-    job: Job, arguments: Namespace, fit: Callable[[Examples, Options, Frame | None], Model]
-) -> Summary:
-    start, options = time.perf_counter(), collect(Options, arguments)
-    examples = _examples(job, arguments, options)
-    validation = arguments.validation_frame and _read(job, arguments, arguments.validation_frame)
-    model = fit(examples, options, validation)
-    seconds = model.summary["seconds"]
-    seconds["total"] = job.comm.max(time.perf_counter() - start)
-    model.save(job.comm, arguments.model)
-    seconds["total"] = time.perf_counter() - start  # the file's figure cannot include its writing
-    return Summary(model.summary, describe.model(model.summary))
+def _saved(job: Job, arguments: Namespace, model: Model) -> Summary:
+    path = arguments.model
+    figures = save_model(job, path, model.summary, lambda: model.save(job.comm, path))
+    return Summary(figures, describe.model(figures))

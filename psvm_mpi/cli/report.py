@@ -2,22 +2,21 @@
 
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from lowrank_io.app.handlers import written
 from lowrank_io.app.page import GREY, Page, require_plots
-from lowrank_io.app.summary import Summary, cell
+from lowrank_io.app.search import LOWER_IS_BETTER
+from lowrank_io.app.summary import Figures, Summary, cell
 from lowrank_io.arrays import Array
 from lowrank_io.job import Job
 from lowrank_io.storage.atomic import write_text
 from psvm_mpi import describe
 from psvm_mpi.cli.using import read_scored
-from psvm_mpi.model.metrics import LOWER_IS_BETTER
 from psvm_mpi.model.model import Model
 
 SCATTER_POINTS = 1500
-Figures = dict[str, Any]
 
 
 def run(job: Job, arguments: Namespace) -> Summary:
@@ -37,11 +36,8 @@ def run(job: Job, arguments: Namespace) -> Summary:
             )
 
     def draw() -> list[str]:
-        page = Page(f"SVM: {summary['model_id'] or Path(arguments.saved_model).name}")
-        page.section("Summary")
-        page.facts(describe.model_lines(summary))
-        for note in summary["notes"]:
-            page.paragraph(note)
+        title = f"SVM: {summary['model_id'] or Path(arguments.saved_model).name}"
+        page = Page(title, describe.model_lines(summary), summary["notes"])
         name, figures = next(((n, f) for n, f in scored.items() if f), ("data", None))
         _scores(page, name, figures, pairs)
         if "tuning" in summary:
@@ -51,7 +47,7 @@ def run(job: Job, arguments: Namespace) -> Summary:
         return [page.html()]
 
     write_text(job.comm, arguments.output, draw)
-    return Summary({"output": arguments.output}, f"Wrote {arguments.output}.")
+    return written(arguments, {}, "the report")
 
 
 def _scores(page: Page, name: str, figures: Figures | None, pairs: Array | None) -> None:

@@ -12,8 +12,8 @@ from lowrank_io.errors import InputError
 from lowrank_io.table.frame import Frame
 from lowrank_io.table.inference import count_distinct, infer_type, levels, numbers
 from lowrank_io.table.names import listed, position_of
-from psvm_mpi.column_options import ColumnOptions
 from psvm_mpi.data.alignment import Layout
+from psvm_mpi.options import ColumnOptions
 
 ENOUGH_ROWS = 20  # with fewer, distinct values are no sign of an id
 COUNTER_SPAN = 2  # a counter from which up to half of the rows were taken is still one
@@ -53,8 +53,8 @@ def choose_columns(frame: Frame, layout: Layout, options: ColumnOptions) -> Choi
             categories.append(name)
             if found.first_word and (name in kept or not _is_free_text(frame, name)):
                 choice.notes.append(
-                    f"Column {name!r} is mostly numbers, but is text because of {found.first_word}. If "
-                    "that means missing, name it in --na-values."
+                    f"Column {name!r} is mostly numbers, but is text for {found.first_word}. "
+                    "If that means missing, name it in --na-values."
                 )
     for name in (name for name in layout.names if name in categories) if categories else ():
         if name not in kept and _is_free_text(frame, name):

@@ -9,7 +9,7 @@ import numpy as np
 from lowrank_io.arrays import Array
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
-from lowrank_io.storage.checkpoint import fingerprint
+from lowrank_io.storage.checkpoint_file import fingerprint
 from lowrank_io.table.frame import Frame
 from psvm_mpi.data.features import FeatureMap
 from psvm_mpi.data.labels import Classes, label_column, labelled_rows, numeric_target, weighted_rows

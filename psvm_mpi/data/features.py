@@ -19,10 +19,10 @@ from lowrank_io.table.columns import numbers_among
 from lowrank_io.table.frame import Frame
 from lowrank_io.table.inference import days, numbers
 from lowrank_io.table.names import Numbered, listed, position_of
-from psvm_mpi.column_options import ColumnOptions
 from psvm_mpi.data.alignment import Layout
 from psvm_mpi.data.column_roles import AS_CATEGORY, choose_columns, level_codes
 from psvm_mpi.data.moments import column_moments
+from psvm_mpi.options import ColumnOptions
 
 MAX_DENSE_LEVELS = 256  # more one-hot columns than this are cheaper as a sparse matrix
 BYTES_PER_COLUMN = 128  # of statistics, while fitting

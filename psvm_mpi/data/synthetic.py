@@ -1,13 +1,8 @@
 """Synthetic two-class data: overlapping Gaussian clusters, several to a class."""
 
-from argparse import Namespace
-
 import numpy as np
 
-from lowrank_io.app.summary import Summary
 from lowrank_io.arrays import Array
-from lowrank_io.job import Job
-from lowrank_io.storage.hdf5 import Shard, write_tree
 
 CLUSTERS = 16
 # Distance of a cluster's centre from the origin, in deviations. At this overlap over half of the
@@ -34,14 +29,3 @@ def clusters(rows: range, features: int, seed: int) -> tuple[Array, Array]:
         )
         X[target], y[target] = points[kept], 2 * (cluster[kept] % 2) - 1
     return X, y
-
-
-def run(job: Job, arguments: Namespace) -> Summary:
-    rows = range(arguments.first_row, arguments.first_row + arguments.rows)[
-        job.comm.block(arguments.rows)
-    ]
-    job.require_memory(4 * len(rows) * arguments.features, "Generating", "Use more nodes.")
-    X, y = clusters(rows, arguments.features, arguments.seed)
-    write_tree(job.comm, arguments.output, {"X": Shard(X), "y": Shard(y)})
-    figures = {name: getattr(arguments, name) for name in ("rows", "features", "seed")}
-    return Summary(figures, f"Wrote {arguments.rows:,} rows to {arguments.output}.")

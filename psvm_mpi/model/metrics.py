@@ -7,7 +7,6 @@ import numpy as np
 from lowrank_io.arrays import Array
 from lowrank_io.runtime.comm import Comm
 
-LOWER_IS_BETTER = ("rmse", "mae", "logloss")
 CURVE_POINTS = 256
 SPLITTERS_PER_RANK = 64
 

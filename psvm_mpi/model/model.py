@@ -1,6 +1,7 @@
 """A trained model: from a frame to predictions and scores, and to and from its file."""
 
 from dataclasses import dataclass
+from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.storage.atomic import PathLike
-from lowrank_io.storage.hdf5 import Json, open_tree, read_whole, write_tree
+from lowrank_io.storage.hdf5 import Json, Tree, open_tree, read_whole, tree_bytes, write_tree
 from lowrank_io.table.frame import Frame
 from psvm_mpi.data.features import FeatureMap
 from psvm_mpi.data.labels import Classes, id_values, labelled_rows, numeric_target
@@ -125,7 +126,14 @@ class Model:
 
     def save(self, comm: Comm, path: PathLike) -> None:
         """Collective."""
-        tree = self.machine.to_tree() | {
+        write_tree(comm, path, self._tree(), KIND)
+
+    def file_content(self) -> bytes:
+        """Local."""
+        return tree_bytes(self._tree(), KIND)
+
+    def _tree(self) -> Tree:
+        return self.machine.to_tree() | {
             "task": self.task,
             "label": self.label,
             "classes": self.classes and self.classes.to_tree(),
@@ -133,10 +141,9 @@ class Model:
             "sigmoids": self.sigmoids,
             "summary": Json(self.summary),
         }
-        write_tree(comm, path, tree, KIND)
 
     @classmethod
-    def load(cls, comm: Comm, path: PathLike) -> "Model":
+    def load(cls, comm: Comm, path: PathLike | BytesIO) -> "Model":
         """Collective."""
         with open_tree(comm, path, KIND) as opened:
             tree = read_whole(opened)

@@ -6,8 +6,8 @@ import numpy as np
 
 from lowrank_io.arrays import Array
 from lowrank_io.job import Job
+from lowrank_io.storage.checkpoint import Checkpoint
 from lowrank_io.storage.hdf5 import Tree
-from psvm_mpi.bookmark import Bookmark
 from psvm_mpi.kernel.definitions import Kernel
 from psvm_mpi.kernel.loops import POLYNOMIAL
 from psvm_mpi.kernel.matrix import KernelMatrix
@@ -37,13 +37,15 @@ def solve_path(
     problem: Problem,
     costs: list[float],
     options: Options,
-    mark: Bookmark,
+    checkpoint: Checkpoint,
 ) -> list[Solution]:
     """Solve `problem` with its bounds times each of `costs`, on one factor. Collective."""
     solver = _Solver(job, KernelMatrix(kernel, rows, job.threads), ids, options)
 
     def solve(cost: float) -> Tree:
-        return mark.once(f"C-{cost}", lambda step: pack([solver.solve(problem.scaled(cost), step)]))
+        return checkpoint.once(
+            f"C-{cost}", lambda step: pack([solver.solve(problem.scaled(cost), step)])
+        )
 
     return [unpack(solve(cost))[0] for cost in costs]
 
@@ -69,16 +71,16 @@ class _Solver:
         self._low_rank = LowRank(job, matrix, ids, options, capacity)
         self._refiner: Refiner | None = None
 
-    def solve(self, problem: Problem, mark: Bookmark) -> Solution:
+    def solve(self, problem: Problem, checkpoint: Checkpoint) -> Solution:
         """A problem after the first must differ from it only by a factor on all bounds."""
         if not self._refiner:
-            saved = mark.saved(self._ids)
-            if (start := self._start(problem, mark, saved)) is None:
-                return solve_approximately(self._low_rank, self._plan, problem, mark, saved)
+            saved = checkpoint.saved_rows(self._ids)
+            if (start := self._start(problem, checkpoint, saved)) is None:
+                return solve_approximately(self._low_rank, self._plan, problem, checkpoint, saved)
             self._refiner = Refiner(self._job, self._matrix, self._ids, self._plan, start)
-        return self._refiner.solve(problem, mark)
+        return self._refiner.solve(problem, checkpoint)
 
-    def _start(self, problem: Problem, mark: Bookmark, saved: Tree) -> Start | None:
+    def _start(self, problem: Problem, checkpoint: Checkpoint, saved: Tree) -> Start | None:
         """Run stages 1 and 2 as far as refinement gains from them; None if there is to be none."""
         comm, low_rank, plan = self._job.comm, self._low_rank, self._plan
         zero = np.zeros(len(self._ids))
@@ -90,8 +92,8 @@ class _Solver:
         if plan.options.refine == "off":
             return None
 
-        low_rank.grow(plan.starting_rank(refining=True), mark, saved)
-        solution = low_rank.sketch(problem, mark)
+        low_rank.grow(plan.starting_rank(refining=True), checkpoint, saved)
+        solution = low_rank.sketch(problem, checkpoint)
         prices = problem.target - solution.decisions
         violation = problem.violation(prices)
         support_vectors = comm.sum(np.count_nonzero(violation > 0))
@@ -104,7 +106,7 @@ class _Solver:
             likely = violation > -LIKELY_WITHIN * comm.sum(abs(violation).sum()) / plan.rows
             return Start(low_rank.figures(solution), zero, prices, likely)
         gap = START_GAP * max(doubt, 1e-4)
-        solution = low_rank.solve(problem, mark, saved, gap, ridge=True)
+        solution = low_rank.solve(problem, checkpoint, saved, gap, ridge=True)
         prices = problem.target - solution.decisions
         beta = self._rounded(problem, solution.beta, prices, 1.5 * math.sqrt(gap))
         return Start(low_rank.figures(solution), beta, prices)

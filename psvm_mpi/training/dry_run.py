@@ -9,7 +9,7 @@ import numpy as np
 from lowrank_io.job import Job
 from lowrank_io.runtime.keyed_random import uniform
 from lowrank_io.runtime.memory import BASE_BYTES
-from psvm_mpi.bookmark import Bookmark
+from lowrank_io.storage.checkpoint import Checkpoint
 from psvm_mpi.data.examples import Examples
 from psvm_mpi.data.weights import row_costs
 from psvm_mpi.kernel.definitions import prepare
@@ -45,10 +45,10 @@ def forecast(job: Job, examples: Examples, options: Options, ranks: int) -> dict
     plan = Plan(data.options, count, rows.width, local, row_bytes, rows.dtype.itemsize, job.memory)
 
     rank = min(STARTING_RANK, plan.starting_rank(refining=True))
-    low_rank, mark = LowRank(job, matrix, ids[sample], data.options, rank), Bookmark(job.checkpoint)
-    low_rank.grow(rank, mark, {})
+    low_rank, checkpoint = LowRank(job, matrix, ids[sample], data.options, rank), Checkpoint()
+    low_rank.grow(rank, checkpoint, {})
     problem = for_task(options, y[sample], costs[sample]).scaled(options.hyper_param / chance)
-    prices = problem.target - low_rank.sketch(problem, mark, chance).decisions
+    prices = problem.target - low_rank.sketch(problem, checkpoint, chance).decisions
     support_vectors = comm.sum(np.count_nonzero(problem.violation(prices) > 0)) / chance
     work = matrix.work(comm)
     exact = plan.refines(support_vectors, work)

@@ -4,8 +4,8 @@ import dataclasses
 from typing import Any
 
 from lowrank_io.job import Job
+from lowrank_io.storage.checkpoint import Checkpoint
 from lowrank_io.table.frame import Frame
-from psvm_mpi.bookmark import Bookmark
 from psvm_mpi.data.examples import Examples
 from psvm_mpi.model.model import Model
 from psvm_mpi.options import Options
@@ -14,14 +14,20 @@ from psvm_mpi.training.training_set import TrainingSet
 
 def begin(
     job: Job, examples: Examples, options: Options, **search: Any
-) -> tuple[Options, Bookmark]:
+) -> tuple[Options, Checkpoint]:
     """Fix the seed, and tie the checkpoint to this run. Collective."""
-    options = dataclasses.replace(options, seed=job.checkpoint.choose_seed(options.seed))
-    return options, Bookmark.open(job.checkpoint, lambda: examples.identity(job, options) | search)
+    options = dataclasses.replace(options, seed=job.checkpoint_file.choose_seed(options.seed))
+    return options, Checkpoint.open(
+        job.checkpoint_file, lambda: examples.identity(job, options) | search
+    )
 
 
 def train(
-    job: Job, examples: Examples, options: Options, mark: Bookmark, validation: Frame | None = None
+    job: Job,
+    examples: Examples,
+    options: Options,
+    checkpoint: Checkpoint,
+    validation: Frame | None = None,
 ) -> Model:
     """Fit one model, and complete its summary. Collective."""
     with job.stage("fit"):
@@ -29,13 +35,13 @@ def train(
         scored = {} if options.disable_training_metrics else {"training": (data.X, examples.y)}
         if validation is not None:
             scored["validation"] = data.held_out(job, validation)
-        (model,) = data.fit(job, [options.hyper_param], mark)
+        (model,) = data.fit(job, [options.hyper_param], checkpoint)
     if not model.summary["converged"]:
         refined = "refinement" in model.summary
         remedy = "Use --standardize on, or lower -C" if refined else "Raise --max-iterations"
         job.progress.warn(f"The solver stopped before it reached its tolerance. {remedy}.")
     if scored:
-        mark.settle()
+        checkpoint.settle()
     for name, (X, y) in scored.items():
         with job.stage("score"):
             model.summary[f"{name}_metrics"] = model.metrics(job.comm, y, model.scores(job, X))

@@ -15,8 +15,8 @@ from lowrank_io.arrays import Array
 from lowrank_io.job import Job
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.threads import Threads
+from lowrank_io.storage.checkpoint import Checkpoint
 from lowrank_io.storage.hdf5 import Tree
-from psvm_mpi.bookmark import Bookmark
 from psvm_mpi.kernel.definitions import Kernel
 from psvm_mpi.kernel.rows import Rows, stack
 from psvm_mpi.options import Options
@@ -43,11 +43,11 @@ class OneAgainstOne:
     options: Options
 
     def solve(
-        self, job: Job, rows: Rows, table: Array, classes: int, mark: Bookmark
+        self, job: Job, rows: Rows, table: Array, classes: int, checkpoint: Checkpoint
     ) -> list[list[Solution]]:
         """Return each cost's solutions by pair. `table` has ID, LABEL and WEIGHT. Collective."""
         if classes == 2:
-            return [[s] for s in self._solve_pair(job, rows, table, (0, 1), mark)]
+            return [[s] for s in self._solve_pair(job, rows, table, (0, 1), checkpoint)]
         sizes = job.comm.sum(np.bincount(table[LABEL].astype(int), minlength=classes))
         row_bytes = job.comm.sum(rows.nbytes) / sizes.sum()
         limit = min(SMALL_PAIR_ROWS, SMALL_PAIR_BYTES / row_bytes)
@@ -57,8 +57,8 @@ class OneAgainstOne:
 
         with job.stage("pairs", "Pairs of classes") as advance:
 
-            def deal(step: Bookmark) -> Tree:
-                saved = step.saved(table[ID])
+            def deal(step: Checkpoint) -> Tree:
+                saved = step.saved_rows(table[ID])
                 done = unpack(saved) if saved else []
                 while left := list(small.items())[len(done) // len(self.costs) :]:
                     hands = _hands(left, job.comm.size, SMALL_PAIRS_PER_WAVE * limit)
@@ -68,10 +68,10 @@ class OneAgainstOne:
                     step.offer(functools.partial(pack, done))
                 return pack(done)
 
-            dealt = iter(unpack(mark.once("small-pairs", deal)))
+            dealt = iter(unpack(checkpoint.once("small-pairs", deal)))
             paths |= {pair: list(itertools.islice(dealt, len(self.costs))) for pair in small}
             for pair in sorted(loads.keys() - small.keys()):
-                step = mark.part(f"pair-{pair[0]}-{pair[1]}")
+                step = checkpoint.part(f"pair-{pair[0]}-{pair[1]}")
                 paths[pair] = self._solve_pair(job.subtask(), rows, table, pair, step)
                 advance(len(paths) / len(loads), f"{len(paths):,} of {len(loads):,}")
         return [[paths[pair][k] for pair in loads] for k in range(len(self.costs))]
@@ -83,17 +83,18 @@ class OneAgainstOne:
         rows = stack(job.comm.alltoall([rows.take(members) for members in wanted]))
         table = np.hstack(job.comm.alltoall([table[:, members] for members in wanted]))
         alone = dataclasses.replace(job.subtask(Comm()), threads=Threads())
-        mark = Bookmark(alone.checkpoint)
+        checkpoint = Checkpoint()
         with job.comm.agree_on_errors():
             mine = job.threads.map(
-                lambda pair: self._solve_pair(alone, rows, table, pair, mark), hands[job.comm.rank]
+                lambda pair: self._solve_pair(alone, rows, table, pair, checkpoint),
+                hands[job.comm.rank],
             )
         return [
             s for tree in job.comm.allgather(pack([*itertools.chain(*mine)])) for s in unpack(tree)
         ]
 
     def _solve_pair(
-        self, job: Job, rows: Rows, table: Array, pair: Pair, mark: Bookmark
+        self, job: Job, rows: Rows, table: Array, pair: Pair, checkpoint: Checkpoint
     ) -> list[Solution]:
         members = np.flatnonzero((table[LABEL] == pair[0]) | (table[LABEL] == pair[1]))
         if len(members) < len(rows):
@@ -102,7 +103,9 @@ class OneAgainstOne:
             table[ID].astype(np.int64),
             for_task(self.options, table[LABEL] == pair[1], table[WEIGHT]),
         )
-        return solve_path(job, self.kernel, rows, ids, problem, self.costs, self.options, mark)
+        return solve_path(
+            job, self.kernel, rows, ids, problem, self.costs, self.options, checkpoint
+        )
 
 
 def _hands(pairs: list[tuple[Pair, int]], ranks: int, most_rows: float) -> list[list[Pair]]:

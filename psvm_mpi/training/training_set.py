@@ -11,9 +11,10 @@ import numpy as np
 from lowrank_io.arrays import Array, Matrix
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
+from lowrank_io.options import refuse_unused
+from lowrank_io.storage.checkpoint import Checkpoint
 from lowrank_io.storage.hdf5 import Tree
 from lowrank_io.table.frame import Frame
-from psvm_mpi.bookmark import Bookmark
 from psvm_mpi.data.examples import Examples
 from psvm_mpi.data.features import FeatureMap
 from psvm_mpi.data.folds import assign_folds
@@ -62,10 +63,7 @@ class TrainingSet:
 
     @classmethod
     def of(cls, job: Job, examples: Examples, options: Options) -> "TrainingSet":
-        if options.probability and options.task != "classify":
-            raise InputError("probability (--probability) is for classification only.")
-        if options.task == "one-class" and options.hyper_param != 1:
-            raise InputError("hyper_param (-C) has no meaning for --task one-class. Use --nu.")
+        refuse_unused(options, options.unused_by_task(), f"--task {options.task}")
         return cls(examples, *fit_features(job, examples, options))
 
     @property
@@ -73,7 +71,7 @@ class TrainingSet:
         options = self.options
         return Kernel(options.kernel_type, options.gamma, options.degree, options.coef0)
 
-    def fit(self, job: Job, costs: list[float], mark: Bookmark) -> list[Model]:
+    def fit(self, job: Job, costs: list[float], checkpoint: Checkpoint) -> list[Model]:
         """Return a model for each C in `costs`, which should ascend."""
         examples, comm = self.examples, job.comm
         ids = examples.frame.first + np.arange(len(examples.y))
@@ -81,14 +79,14 @@ class TrainingSet:
         rows = self._prepare(job, table, costs)
         sigmoids: Any = [None] * len(costs)
         if self.options.probability:
-            sigmoids = mark.once(
+            sigmoids = checkpoint.once(
                 "calibration", lambda m: self._calibrate(job, rows, table, costs, m)
             )
             sigmoids = sigmoids["sigmoids"]
 
         models = []
         for cost, lines, solutions in zip(
-            costs, sigmoids, self._solve(job, rows, table, costs, mark), strict=True
+            costs, sigmoids, self._solve(job, rows, table, costs, checkpoint), strict=True
         ):
             machine = Machine.assemble(comm, self.kernel, self.X, ids, examples.strata, solutions)
             summary = self._describe(cost) | combine(solutions) | machine.figures()
@@ -142,18 +140,21 @@ class TrainingSet:
         return rows
 
     def _solve(
-        self, job: Job, rows: Rows, table: Array, costs: list[float], mark: Bookmark
+        self, job: Job, rows: Rows, table: Array, costs: list[float], checkpoint: Checkpoint
     ) -> list[list[Solution]]:
         options, classes = self.options, self.examples.classes
         if classes:
             return OneAgainstOne(self.kernel, costs, options).solve(
-                job, rows, table, len(classes), mark
+                job, rows, table, len(classes), checkpoint
             )
         ids, problem = table[ID].astype(np.int64), for_task(options, table[LABEL], table[WEIGHT])
-        return [[s] for s in solve_path(job, self.kernel, rows, ids, problem, costs, options, mark)]
+        return [
+            [s]
+            for s in solve_path(job, self.kernel, rows, ids, problem, costs, options, checkpoint)
+        ]
 
     def _calibrate(
-        self, job: Job, rows: Rows, table: Array, costs: list[float], mark: Bookmark
+        self, job: Job, rows: Rows, table: Array, costs: list[float], checkpoint: Checkpoint
     ) -> Tree:
         """Fit the sigmoids to each row's decision values in a model that did not see it."""
         comm, codes = job.comm, self.examples.y
@@ -163,7 +164,7 @@ class TrainingSet:
         with job.stage("calibration", "Calibration") as advance:
             for fold in range(CALIBRATION_FOLDS):
                 seen, held = np.flatnonzero(fold_of != fold), fold_of == fold
-                step, part = mark.part(f"fold-{fold}"), table[:, seen]
+                step, part = checkpoint.part(f"fold-{fold}"), table[:, seen]
                 path = self._solve(job.subtask(), rows.take(seen), part, costs, step)
                 for values, solutions in zip(decisions, path, strict=True):
                     machine = Machine.assemble(

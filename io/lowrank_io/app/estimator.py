@@ -1,9 +1,10 @@
 """What all estimators share: scikit-learn's protocol, a communicator, and a job for each call."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from sklearn.base import BaseEstimator, clone
 
@@ -19,6 +20,7 @@ from lowrank_io.runtime.progress import Verbosity
 class Estimator(RunOptions, BaseEstimator):
     """Subclasses are dataclasses too, so that their options become their parameters."""
 
+    model_type: ClassVar[Any]  # of `model_`
     comm: Any = None  # an mpi4py communicator; None is the world
     verbose: int = 0  # 1 shows progress, 2 every iteration
 
@@ -36,3 +38,13 @@ class Estimator(RunOptions, BaseEstimator):
         parameters = self.get_params(deep=False)
         comm = parameters.pop("comm")
         return type(self)(**{k: clone(v, safe=False) for k, v in parameters.items()}, comm=comm)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the model's file, which later releases open, and none of its classes."""
+        state = super().__getstate__()
+        return state | {"model_": state["model_"].file_content()} if "model_" in state else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "model_" in state:
+            self.model_ = self.model_type.load(Comm(), io.BytesIO(state["model_"]))

@@ -1,10 +1,12 @@
 """Steps that commands of both programs share."""
 
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
-from lowrank_io.app.summary import Summary
+from lowrank_io.app import describe
+from lowrank_io.app.summary import Figures, Summary
 from lowrank_io.errors import InputError
+from lowrank_io.job import Job
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.storage.output import Block, check_format, write_table
 
@@ -20,6 +22,23 @@ def planned_ranks(comm: Comm, arguments: Namespace) -> int:
     return arguments.ranks
 
 
+def save_model(job: Job, path: str, summary: Figures, save: Callable[[], None]) -> Figures:
+    """Write a model, and return its summary with what the whole command has cost. Collective."""
+    with job.stage("write"):
+        save()
+    usage = job.usage()
+    seconds = dict.fromkeys(summary.get("seconds", ()), 0.0) | usage["seconds"]
+    return summary | usage | {"seconds": seconds, "model": path}
+
+
+def written(
+    arguments: Namespace, figures: Figures, what: str, notes: Sequence[str] = ()
+) -> Summary:
+    """Sum up a command whose result is the file `output`. `what` may name figures. Local."""
+    text = f"Wrote {what.format_map(figures)} to {arguments.output}."
+    return Summary(figures | {"output": arguments.output}, describe.page(text, notes))
+
+
 def output_format(arguments: Namespace) -> str:
     """Check where the rows are to go, before any work. Local."""
     if arguments.json and not arguments.output:
@@ -32,7 +51,5 @@ def write_rows(
 ) -> Summary | None:
     """Collective."""
     write_table(comm, blocks, arguments.output)
-    if not arguments.output:
-        return None
-    figures = {"rows": comm.sum(local_rows), "output": arguments.output}
-    return Summary(figures, "Wrote {rows:,} rows to {output}.".format_map(figures))
+    figures = {"rows": comm.sum(local_rows)}
+    return written(arguments, figures, "{rows:,} rows") if arguments.output else None

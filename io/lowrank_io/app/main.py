@@ -10,7 +10,8 @@ from argparse import Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
-from lowrank_io.app.parser import Command, Program, parse
+from lowrank_io.app.commands import Command, Program
+from lowrank_io.app.parser import parse
 from lowrank_io.app.signals import EXIT_STOPPED, SECONDS_TO_LEAVE, Watchdog
 from lowrank_io.app.summary import Summary
 from lowrank_io.errors import OUT_OF_MEMORY, InputError, Stopped
@@ -35,7 +36,7 @@ def run(program: Program) -> int:
     try:
         command, arguments = parse(program, sys.argv[1:])
         watchdog = Watchdog(program.name, bool(getattr(arguments, "checkpoint", None)))
-        _execute(command, arguments, watchdog)
+        _execute(program, command, arguments, watchdog)
     except InputError as error:
         return _leave(f"{program.name}: error: {error}", EXIT_BAD_INPUT)
     except Stopped as stop:
@@ -62,7 +63,7 @@ def _leave(message: str, code: int) -> int:
     return code
 
 
-def _execute(command: Command, arguments: Namespace, watchdog: Watchdog) -> None:
+def _execute(program: Program, command: Command, arguments: Namespace, watchdog: Watchdog) -> None:
     for options in command.options:
         collect(options, arguments)
     run_options = collect(RunOptions, arguments)
@@ -75,12 +76,13 @@ def _execute(command: Command, arguments: Namespace, watchdog: Watchdog) -> None
     comm = world()
     verbosity = Verbosity(Verbosity.NORMAL + arguments.verbose - arguments.quiet)
     with abort_on_failure(comm), start_job(comm, run_options, verbosity) as job:
-        watchdog.checkpoint = job.checkpoint
+        watchdog.checkpoint = job.checkpoint_file
         os.environ.setdefault("POLARS_MAX_THREADS", str(job.threads.count))
         _check_files(job, command, arguments)
-        handler: Handler = pkgutil.resolve_name(command.run)
+        package = "" if "." in command.run else program.name.replace("-", "_") + ".cli."
+        handler: Handler = pkgutil.resolve_name(package + command.run)
         summary = handler(job, arguments)
-        job.checkpoint.remove()
+        job.checkpoint_file.remove()
     if summary and comm.rank == 0:
         print(summary.json() if arguments.json else summary.text, flush=True)
 
@@ -93,7 +95,11 @@ def _check_files(job: "Job", command: Command, arguments: Namespace) -> None:
         values = (getattr(arguments, a.name) for a in command.arguments if a.role == role)
         return [path for v in values if v for path in (v if isinstance(v, list) else [v])]
 
-    outputs = named("output") + ([str(job.checkpoint.path)] if job.checkpoint.path else [])
+    for path in named("hdf5"):
+        if not path.lower().endswith((".h5", ".hdf5")):
+            raise InputError(f"{command.name} writes HDF5, so {path} must end in .h5.")
+    outputs = named("output") + named("hdf5")
+    outputs += [str(job.checkpoint_file.path)] if job.checkpoint_file.path else []
     if len({os.path.realpath(path) for path in outputs}) < len(outputs):
         raise InputError(f"{outputs[0]} is named for two outputs. Give each a file of its own.")
     for path in outputs:

@@ -50,9 +50,14 @@ def _text(value: Any) -> str:
 
 
 class Page:
-    def __init__(self, title: str) -> None:
+    def __init__(
+        self, title: str, summary: Sequence[tuple[str, Any]], notes: Sequence[str]
+    ) -> None:
         self._title = _text(title)
-        self._sections: list[tuple[str, list[str]]] = []
+        self._sections: list[tuple[str, list[str]]] = [("Summary", [])]
+        self.facts(summary)
+        for note in notes:
+            self.paragraph(note)
 
     def section(self, heading: str) -> None:
         self._sections.append((_text(heading), []))

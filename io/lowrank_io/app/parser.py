@@ -3,66 +3,14 @@
 import argparse
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NoReturn
+from typing import Any, NoReturn
 
 from lowrank_io import __version__
+from lowrank_io.app.commands import Command, Program
 from lowrank_io.errors import InputError, did_you_mean
 from lowrank_io.options import Option, declared
 from lowrank_io.run_options import ResourceOptions
 from lowrank_io.runtime.launcher import launched
-
-
-class Argument:
-    """One argument in argparse's terms. A `role` has the file checked before any work starts."""
-
-    def __init__(
-        self, flag: str, help: str, role: Literal["input", "output", ""] = "", **keywords: Any
-    ) -> None:
-        self.flag, self.role, self.keywords = flag, role, {"help": help, **keywords}
-        self.name = flag.lstrip("-").replace("-", "_")
-
-
-@dataclass(frozen=True)
-class Command:
-    name: str
-    help: str
-    example: str  # what follows the command's name
-    run: str  # "module:function", imported only when it runs; see `lowrank_io.app.main.Handler`
-    arguments: Sequence[Argument] = ()
-    options: Sequence[type] = ()  # dataclasses; each base class is a group, titled by its docstring
-
-
-@dataclass(frozen=True)
-class Program:
-    name: str
-    description: str
-    commands: Sequence[Command]
-
-
-DATA = Argument("data", "Files, folders or quoted globs", "input", nargs="+", metavar="DATA")
-SAVED_MODEL = Argument("saved_model", "A model file", "input", metavar="MODEL")
-NEW_MODEL = Argument("--model", "The model file to write", "output", required=True, metavar="FILE")
-VALIDATION = Argument("--validation-frame", "Held-out data", "input", metavar="FILE")
-OUTPUT = Argument(
-    "--output", "A .csv, .parquet or .h5 file. Default: standard output", "output", metavar="FILE"
-)
-OUTPUT_FILE = Argument("--output", "The file to write", "output", required=True, metavar="FILE")
-OPTIONAL_DATA = Argument("data", "Rows to score, if any", "input", nargs="*", metavar="[DATA]")
-NEW_DATA = Argument("output", "The HDF5 file to write", "output", metavar="OUT.h5")
-DRY_RUN = Argument("--dry-run", "Print the plan and train nothing", action="store_true")
-RANKS = Argument("--ranks", "With --dry-run: the ranks to plan for", type=int, metavar="N")
-GRID = Argument(
-    "--grid", "Values to try; may be repeated", action="append", default=[], metavar="NAME=A,B"
-)
-
-
-DOCTOR = Command(
-    "doctor",
-    "Check MPI, threads, BLAS and the network; start it as you would a job",
-    "--json",
-    "lowrank_io.app.doctor:run",
-)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from lowrank_io.runtime.launcher import launched
 
 if TYPE_CHECKING:
-    from lowrank_io.storage.checkpoint import Checkpoint
+    from lowrank_io.storage.checkpoint_file import CheckpointFile
 
 SIGNALS = {signal.SIGUSR1, signal.SIGTERM, signal.SIGINT}
 EXIT_STOPPED = 75  # EX_TEMPFAIL: run it again
@@ -28,7 +28,7 @@ class Watchdog:
 
     def __init__(self, program: str, resumable: bool) -> None:
         self._program, self._resumable = program, resumable
-        self.checkpoint: Checkpoint | None = None
+        self.checkpoint: CheckpointFile | None = None
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
         threading.Thread(target=self._watch, daemon=True).start()
 

@@ -4,12 +4,14 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
+
+Figures: TypeAlias = dict[str, Any]
 
 
 @dataclass
 class Summary:
-    figures: dict[str, Any]
+    figures: Figures
     text: str
 
     def json(self) -> str:

@@ -28,10 +28,12 @@ class Advance(Protocol):
 class Progress:
     def __init__(self, verbosity: Verbosity = Verbosity.SILENT) -> None:
         self.verbosity = verbosity
+        self.warnings: list[str] = []
         self._start = time.monotonic()
         self._print: Callable[..., None] = print
 
     def warn(self, message: str) -> None:
+        self.warnings.append(message)
         if self.verbosity == Verbosity.LIBRARY:
             warnings.warn(message, stacklevel=3)
         self._line(Verbosity.QUIET, f"warning: {message}")

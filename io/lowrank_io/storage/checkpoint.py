@@ -1,134 +1,85 @@
-"""Saving a run's state at intervals and on request, and resuming from it.
+"""Where a run is: the results of its finished parts, and the state of the current one.
 
-A trainer calls `resume` once, then `offer` wherever its state is consistent, every few seconds at
-the least. The state must not depend on the rank count.
+Parts nest (a search holds folds, a fold holds pairs of classes), and a finished part's result
+replaces those of its own parts. A trainer calls `offer` wherever its state is consistent, every few
+seconds at the least. The state must not depend on the rank count.
 """
 
-import json
-import math
-import time
-import zlib
+import bisect
 from collections.abc import Callable
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-import numpy as np
-
-from lowrank_io.arrays import Array, tiles
-from lowrank_io.errors import InputError, Stopped
+from lowrank_io.arrays import Array
 from lowrank_io.runtime.comm import Comm
-from lowrank_io.runtime.keyed_random import choose_seed, hashed
-from lowrank_io.storage.atomic import PathLike, check_output
-from lowrank_io.storage.hdf5 import Json, Tree, open_tree, plain, write_tree
+from lowrank_io.storage.checkpoint_file import CheckpointFile
+from lowrank_io.storage.hdf5 import Shard, Tree, read_rows, read_whole
 
 T = TypeVar("T")
 
-KIND = "lowrank-mpi checkpoint"
 
-
+@dataclass
 class Checkpoint:
-    """With no path, nothing is saved and nothing resumed."""
+    """One part's view of the file; `Checkpoint()` saves nothing. All methods are collective."""
 
-    def __init__(
-        self, comm: Comm, path: PathLike | None = None, interval: float = math.inf
-    ) -> None:
-        self._comm, self.path, self._interval = comm, path, interval
-        self._saved_at = time.monotonic()
-        self._identity: dict[str, Any] = {}
-        self._settled = False
-        self.resumed = False
-        self.stop_requested = False  # set by a signal handler, on any rank
+    file: CheckpointFile = field(default_factory=lambda: CheckpointFile(Comm()))
+    finished: Tree = field(default_factory=dict)
+    name: str = "run"
 
-    @property
-    def holds_work(self) -> bool:
-        """Whether stopping without a save would lose anything. Local."""
-        return bool(self._identity) and not self._settled
+    @classmethod
+    def open(cls, file: CheckpointFile, identity: Callable[[], dict[str, Any]]) -> "Checkpoint":
+        file.resume(identity)
+        return cls(
+            file, file.read_state(lambda s: read_whole(s["finished"])) if file.resumed else {}
+        )
 
-    def choose_seed(self, seed: int) -> int:
-        """Return `seed`; for -1 the stored one, or else a fresh one. Collective."""
-        if seed < 0 and self._exists():
-            return self._read(lambda tree: tree["identity"]["seed"])
-        return choose_seed(self._comm, seed)
+    def part(self, name: object) -> "Checkpoint":
+        return replace(self, name=f"{self.name} {name}")
 
-    def resume(self, identity: Callable[[], dict[str, Any]], read: Callable[[Tree], T]) -> T | None:
-        """Tie the checkpoint to this run, and return `read(state)` if it exists. Collective.
+    def once(self, name: object, work: Callable[["Checkpoint"], Tree]) -> Tree:
+        """Return a part's result, the same on all ranks; do the work unless an earlier run did."""
+        part = self.part(name)
+        if self.file.path is None:
+            return work(part)
+        if part.name not in self.finished:
+            result = work(part)
+            for inner in [key for key in self.finished if key.startswith(f"{part.name} ")]:
+                del self.finished[inner]
+            self.finished[part.name] = result
+            self.offer()
+        return self.finished[part.name]
 
-        `identity` gives the options, `seed` among them, and the data's `fingerprint` as `data`.
-        `read` takes this rank's part of the opened state, and must hold no collective.
-        """
-        if self.path is None:
-            return None
-        check_output(self._comm, self.path)
-        ours = json.loads(json.dumps(identity(), default=plain))
+    def offer(self, state: Callable[[], Tree] = dict) -> None:
+        """Let the file save this part's state; see `by_row` for state that is spread."""
+        self.file.offer(lambda: self._tree(state()))
 
-        def checked(tree: Tree) -> T:
-            theirs = tree["identity"]
-            differences = [
-                "the data differs" if name == "data" else
-                f"{name} was {theirs.get(name)}, and is now {ours.get(name)}"
-                for name in theirs | ours
-                if theirs.get(name) != ours.get(name)
-            ]  # fmt: skip
-            if differences:
-                raise InputError(
-                    f"The checkpoint {self.path} belongs to another run: {'; '.join(differences)}. "
-                    "Remove it, or name another with --checkpoint."
-                )
-            return read(tree["state"])
+    def settle(self) -> None:
+        """Save the finished parts now: no more will follow."""
+        self.file.settle(lambda: self._tree({}))
 
-        self.resumed = self._exists()
-        state = self._read(checked) if self.resumed else None
-        self._identity = ours
-        return state
+    def saved(self, read: Callable[[Tree], T]) -> T | None:
+        """Return `read(state)` if an earlier run stopped in this part. `read` is local."""
 
-    def read_state(self, read: Callable[[Tree], T]) -> T:
-        """Read the state again, for a part that `resume` could not place yet. Collective."""
-        return self._read(lambda tree: read(tree["state"]))
+        def ours(tree: Tree) -> T | None:
+            return read(tree["state"]) if tree["step"] == self.name and tree["state"] else None
 
-    def offer(self, state: Callable[[], Tree]) -> None:
-        """Save `state()` if that is due; raise Stopped if a rank was told to stop. Collective."""
-        if self.path is None:
-            return
-        due = time.monotonic() - self._saved_at >= self._interval
-        due, stop = self._comm.max(np.array([due, self.stop_requested], np.int32))
-        if due or stop:
-            tree = {"identity": Json(self._identity), "state": state()}
-            write_tree(self._comm, self.path, tree, KIND)
-            self._saved_at = time.monotonic()
-        if stop:
-            raise Stopped(f"Stopped. The same command resumes from {self.path}.")
+        return self.file.read_state(ours) if self.file.resumed else None
 
-    def settle(self, state: Callable[[], Tree]) -> None:
-        """Save the last state, so that a signal need not wait for what follows. Collective."""
-        self._saved_at = -math.inf
-        self.offer(state)
-        self._settled = True
+    def saved_rows(self, ids: Array) -> Tree:
+        """Return the saved state, if any, with the entries of `by_row` for the rows `ids`."""
 
-    def remove(self) -> None:
-        """Delete the checkpoint, if this run has used it, once the result is safe. Collective."""
-        if self._identity and (path := self.path) is not None:
-            self._comm.on_root(lambda: Path(path).unlink(missing_ok=True))
-        self._identity = {}
+        def read(state: Tree) -> Tree:
+            spread = state.pop("by_row", {})
+            first = bisect.bisect_left(spread["id"], ids[0]) if spread and len(ids) else 0
+            mine = slice(first, first + len(ids))
+            return read_whole(state) | {k: read_rows(v, mine) for k, v in spread.items()}
 
-    def _exists(self) -> bool:
-        return self.path is not None and self._comm.on_root(Path(self.path).exists)
+        return self.saved(read) or {}
 
-    def _read(self, read: Callable[[Tree], T]) -> T:
-        assert self.path is not None
-        with open_tree(self._comm, self.path, KIND) as tree:
-            return read(tree)
+    def _tree(self, state: Tree) -> Tree:
+        return {"finished": self.finished, "step": self.name, "state": state}
 
 
-def fingerprint(comm: Comm, *arrays: Array) -> int:
-    """Hash numeric arrays that are spread by rows, whatever the split. Collective."""
-    digest = 0
-    for array in arrays:
-        values = np.ascontiguousarray(array).reshape(-1)
-        bits = values.view(f"u{values.itemsize}")
-        first, _ = comm.span(len(bits))
-        total = np.zeros(1, np.uint64)  # sums wrap, and so do not depend on their order
-        for tile in tiles(len(bits), 2**16):
-            places = hashed(np.arange(first + tile.start, first + tile.stop), 0)
-            total += hashed(bits[tile] ^ places, 1).sum(keepdims=True)
-        digest = zlib.crc32(comm.sum(total).tobytes(), digest)
-    return digest
+def by_row(ids: Array, **arrays: Array) -> Tree:
+    """Wrap state that has an entry for each local row, so that any rank count can read it."""
+    return {"by_row": {name: Shard(rows) for name, rows in {"id": ids, **arrays}.items()}}

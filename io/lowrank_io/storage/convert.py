@@ -10,11 +10,6 @@ from lowrank_io.table.frame import Frame
 from lowrank_io.table.names import position_of
 
 
-def check_hdf5_name(path: PathLike) -> None:
-    if not str(path).lower().endswith((".h5", ".hdf5")):
-        raise InputError(f"convert writes HDF5, so {path} must end in .h5.")
-
-
 def write_frame(frame: Frame, path: PathLike) -> None:
     """Collective."""
     tree = _table(frame) if frame.matrix is None else _matrix(frame)

@@ -7,6 +7,7 @@ Rank 0 lays the file out; every rank then writes its shards at their offsets, so
 funnel and serial HDF5 is enough.
 """
 
+import io
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -25,7 +26,7 @@ from lowrank_io.storage.atomic import PathLike, replacing, write_at, writing
 
 Tree: TypeAlias = dict[str, Any]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 JSON_SUFFIX = ".json"
 CSR_PARTS = ("data", "indices", "indptr", "shape")
 
@@ -68,9 +69,7 @@ class StoredCsr:
 
 def write_tree(comm: Comm, path: PathLike, tree: Tree, kind: str | None = None) -> None:
     """Replace `path` by the tree; a `kind` marks a model or a checkpoint. Collective."""
-    leaves = dict(_leaves(comm, tree))
-    if kind:
-        leaves |= {"/kind": kind, "/format_version": FORMAT_VERSION}
+    leaves = dict(_leaves(comm, _marked(tree, kind) if kind else tree))
     shards = {name: _storable(v.rows) for name, v in leaves.items() if isinstance(v, Shard)}
     for name, rows in shards.items():
         if rows.dtype.kind == "S":
@@ -97,13 +96,21 @@ def write_tree(comm: Comm, path: PathLike, tree: Tree, kind: str | None = None) 
                 write_at(temporary, pieces)
 
 
+def tree_bytes(tree: Tree, kind: str) -> bytes:
+    """Return the content of the file that one rank would write. Local."""
+    with h5py.File(content := io.BytesIO(), "w") as file:
+        for name, value in _leaves(Comm(), _marked(tree, kind)):
+            _write_leaf(file, name, value.rows if isinstance(value, Shard) else value)
+    return content.getvalue()
+
+
 @contextmanager
-def open_tree(comm: Comm, path: PathLike, kind: str) -> Iterator[Tree]:
+def open_tree(comm: Comm, path: PathLike | io.BytesIO, kind: str) -> Iterator[Tree]:
     """Open a file that `write_tree` wrote. Collective; the body must hold no collective.
 
     Data sets are left on disk: read one with `read_rows`.
     """
-    with comm.agree_on_errors(), open(path, "rb"):
+    with comm.agree_on_errors(), path if isinstance(path, io.BytesIO) else open(path, "rb"):
         try:
             with h5py.File(path, "r", locking=False) as file:
                 _check_kind(path, file.attrs, kind)
@@ -137,6 +144,10 @@ def read_whole(tree: Tree) -> Tree:
 def plain(value: Any) -> Any:
     """Turn a numpy value into one that JSON can hold; the `default` of `json.dumps`."""
     return value.tolist()
+
+
+def _marked(tree: Tree, kind: str) -> Tree:
+    return tree | {"kind": kind, "format_version": FORMAT_VERSION}
 
 
 def _leaves(comm: Comm, tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -182,7 +193,7 @@ def _reserve(file: h5py.File, name: str, rows: Array, total: int) -> int:
     return dataset.id.get_offset() if dataset.size else 0
 
 
-def _check_kind(path: PathLike, attributes: Any, kind: str) -> None:
+def _check_kind(path: object, attributes: Any, kind: str) -> None:
     found = attributes.get("kind")
     if found != kind:
         instead = f"; it is a {found}" if isinstance(found, str) else ""

@@ -10,9 +10,10 @@ from lowrank_io.arrays import Array
 from lowrank_io.job import Job
 from lowrank_io.runtime.keyed_random import hashed
 from mf_mpi.data.by_user import History
+from mf_mpi.data.scale import Scale
 from mf_mpi.dsgd.grid import END, HELD, START, Grid, Probe
 from mf_mpi.dsgd.loops import BIAS, LANES
-from mf_mpi.dsgd.problem import Problem, Scale
+from mf_mpi.dsgd.problem import Problem
 from mf_mpi.dsgd.rows import Steps, factors_of, new_rows, randomize, set_steps
 from mf_mpi.dsgd.schedule import Schedule
 from mf_mpi.model.factors import Factors

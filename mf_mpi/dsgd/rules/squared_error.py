@@ -6,8 +6,9 @@ import numpy as np
 
 from lowrank_io.arrays import Array
 from lowrank_io.job import Job
+from mf_mpi.data.scale import Scale
 from mf_mpi.dsgd import loops
-from mf_mpi.dsgd.problem import Problem, Scale, sparsity
+from mf_mpi.dsgd.problem import Problem, sparsity
 from mf_mpi.dsgd.rows import Steps, factors_of, new_rows
 from mf_mpi.dsgd.rules.base import Common, Rule
 from mf_mpi.dsgd.schedule import Schedule

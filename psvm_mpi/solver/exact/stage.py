@@ -8,8 +8,8 @@ import numpy as np
 
 from lowrank_io.arrays import Array
 from lowrank_io.job import Job
+from lowrank_io.storage.checkpoint import Checkpoint, by_row
 from lowrank_io.storage.hdf5 import Json
-from psvm_mpi.bookmark import Bookmark, by_row
 from psvm_mpi.kernel.definitions import float32_suffices
 from psvm_mpi.kernel.loops import POLYNOMIAL
 from psvm_mpi.kernel.matrix import KernelMatrix
@@ -41,7 +41,7 @@ class Refiner:
         self._draft: Refinement | None = None  # the last solution, which warms the next
         self._draft_matrix = matrix
 
-    def solve(self, problem: Problem, mark: Bookmark) -> Solution:
+    def solve(self, problem: Problem, checkpoint: Checkpoint) -> Solution:
         comm, figures = self._job.comm, self._start.figures
         gaps: list[float] = []
         with self._job.stage("refine", "Refinement") as advance:
@@ -51,7 +51,7 @@ class Refiner:
                     gaps.append(max(refinement.gap, TOLERANCE))
                     done = math.log(gaps[0] / gaps[-1]) / math.log(2 * gaps[0] / TOLERANCE)
                     advance(done, f"round {refinement.rounds}, gap {refinement.gap:.3g}")
-                mark.offer(
+                checkpoint.offer(
                     lambda: by_row(self._ids, beta=refinement.beta) | {"figures": Json(figures)}
                 )
 

@@ -5,8 +5,8 @@ import numpy as np
 from lowrank_io.arrays import Array
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.keyed_random import uniform
+from lowrank_io.storage.checkpoint import Checkpoint
 from lowrank_io.storage.hdf5 import Tree
-from psvm_mpi.bookmark import Bookmark
 from psvm_mpi.kernel.rows import allgather_rows
 from psvm_mpi.solver.low_rank.stages import LowRank, LowRankSolution
 from psvm_mpi.solver.plan import Plan
@@ -23,15 +23,15 @@ HELD_OUT_STREAM, JUDGED_STREAM = 2, 3
 
 
 def solve_approximately(
-    low_rank: LowRank, plan: Plan, problem: Problem, mark: Bookmark, saved: Tree
+    low_rank: LowRank, plan: Plan, problem: Problem, checkpoint: Checkpoint, saved: Tree
 ) -> Solution:
     """Collective."""
     reason = "rank_ratio"
     if low_rank.options.rank_ratio > 0:
-        low_rank.grow(plan.largest_rank, mark, saved)
+        low_rank.grow(plan.largest_rank, checkpoint, saved)
     else:
-        reason = _grow_while_it_helps(low_rank, plan, problem, mark, saved)
-    solution = low_rank.solve(problem, mark, saved)
+        reason = _grow_while_it_helps(low_rank, plan, problem, checkpoint, saved)
+    solution = low_rank.solve(problem, checkpoint, saved)
 
     comm, threshold = low_rank.job.comm, low_rank.options.sv_threshold
     support, bounded = problem.support(solution.beta, threshold * problem.unit(comm))
@@ -49,15 +49,15 @@ def solve_approximately(
 
 
 def _grow_while_it_helps(
-    low_rank: LowRank, plan: Plan, problem: Problem, mark: Bookmark, saved: Tree
+    low_rank: LowRank, plan: Plan, problem: Problem, checkpoint: Checkpoint, saved: Tree
 ) -> str:
     """Double the rank until the held-out loss stops falling; return what ended it."""
     draws = uniform(low_rank.ids, low_rank.options.seed, HELD_OUT_STREAM)
     held = draws < min(HELD_OUT_SHARE, HELD_OUT_ROWS / plan.rows)
     rest = problem.scaled(np.where(held, HELD_OUT_COST, 1.0))
 
-    def trial(step: Bookmark) -> Tree:
-        state = step.saved(low_rank.ids) or {"pivots": pivots}
+    def trial(step: Checkpoint) -> Tree:
+        state = step.saved_rows(low_rank.ids) or {"pivots": pivots}
         low_rank.grow(rank, step, state)
         decisions = low_rank.solve(rest, step, state, TRIAL_GAP).decisions
         loss = _loss(low_rank.job.comm, problem.take(held), decisions[held])
@@ -65,14 +65,14 @@ def _grow_while_it_helps(
 
     rank, best, pivots = plan.starting_rank(refining=False), np.inf, low_rank.factor.pivots
     while rank < plan.largest_rank:
-        result = mark.once(f"rank-{rank}", trial)
+        result = checkpoint.once(f"rank-{rank}", trial)
         pivots = result["pivots"]
         low_rank.job.progress.note(f"rank {len(pivots)}: held-out loss {result['loss']:.4g}")
         if len(pivots) < rank or result["loss"] >= (1 - LEAST_GAIN) * best:
-            low_rank.grow(len(pivots), mark, {"pivots": pivots})
+            low_rank.grow(len(pivots), checkpoint, {"pivots": pivots})
             return "accuracy"
         rank, best = min(2 * rank, plan.largest_rank), result["loss"]
-    low_rank.grow(rank, mark, saved or {"pivots": pivots})
+    low_rank.grow(rank, checkpoint, saved or {"pivots": pivots})
     return "memory"
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from lowrank_io.arrays import Array
 from lowrank_io.job import Job
 from lowrank_io.runtime.keyed_random import uniform
+from lowrank_io.storage.checkpoint import Checkpoint, by_row
 from lowrank_io.storage.hdf5 import Tree
-from psvm_mpi.bookmark import Bookmark, by_row
 from psvm_mpi.kernel.matrix import KernelMatrix
 from psvm_mpi.options import Options
 from psvm_mpi.solver.low_rank.icf import Factor
@@ -53,7 +53,7 @@ class LowRank:
         self.job, self.matrix, self.ids, self.options = job, matrix, ids, options
         self.factor = Factor(job, matrix, ids, capacity)
 
-    def grow(self, rank: int, mark: Bookmark, saved: Tree) -> None:
+    def grow(self, rank: int, checkpoint: Checkpoint, saved: Tree) -> None:
         """Bring the factor to `rank`, by way of the pivots that an earlier run `saved`."""
         factor, options = self.factor, self.options
         if factor.rank >= rank:
@@ -67,11 +67,11 @@ class LowRank:
 
             def replayed() -> None:
                 show()
-                mark.offer(lambda: {"pivots": saved["pivots"]})
+                checkpoint.offer(lambda: {"pivots": saved["pivots"]})
 
             def added() -> None:
                 show()
-                mark.offer(lambda: {"pivots": factor.pivots})
+                checkpoint.offer(lambda: {"pivots": factor.pivots})
 
             factor.replay(saved.get("pivots", factor.pivots)[factor.rank : rank], replayed)
             seed = options.seed if options.pivoting == "random" else None
@@ -82,9 +82,11 @@ class LowRank:
             # float32 ran out of digits before either of the user's limits was reached.
             self.matrix = self.matrix.on(kernel.in_precision(rows, np.float64))
             self.factor = Factor(self.job, self.matrix, self.ids, rank)
-            self.grow(rank, mark, {})
+            self.grow(rank, checkpoint, {})
 
-    def sketch(self, problem: Problem, mark: Bookmark, sampled: float = 1.0) -> LowRankSolution:
+    def sketch(
+        self, problem: Problem, checkpoint: Checkpoint, sampled: float = 1.0
+    ) -> LowRankSolution:
         """Solve a sample roughly: half of it from each class, each row standing for many.
 
         `sampled` is the share of the data that the rows themselves are.
@@ -97,12 +99,17 @@ class LowRank:
         lines = Lines(self.job, factor.lines.take(rows, axis=1), factor.diagonal[rows])
         sample = problem.take(rows).scaled(1 / chance[rows])
         method = InteriorPoint(self.job, lines, sample, (factor.residual * chance * sampled)[rows])
-        solution = self._iterate(method, sample, SKETCH_GAP, mark, keep_iterate=False)
+        solution = self._iterate(method, sample, SKETCH_GAP, checkpoint, keep_iterate=False)
         solution.decisions = Lines(self.job, factor.lines, factor.diagonal).expand(solution.z)
         return solution
 
     def solve(
-        self, problem: Problem, mark: Bookmark, saved: Tree, gap: float = 0.0, ridge: bool = False
+        self,
+        problem: Problem,
+        checkpoint: Checkpoint,
+        saved: Tree,
+        gap: float = 0.0,
+        ridge: bool = False,
     ) -> LowRankSolution:
         """Solve all rows to the thresholds, or until the gap is that share of the objective.
 
@@ -115,14 +122,14 @@ class LowRank:
         draws = uniform(self.ids, self.options.seed, GRAM_STREAM)
         lines = Lines(self.job, factor.lines, factor.diagonal, draws)
         method = InteriorPoint(self.job, lines, problem, factor.residual * ridge, start)
-        return self._iterate(method, problem, gap, mark, keep_iterate=True)
+        return self._iterate(method, problem, gap, checkpoint, keep_iterate=True)
 
     def _iterate(
         self,
         method: InteriorPoint,
         problem: Problem,
         gap: float,
-        mark: Bookmark,
+        checkpoint: Checkpoint,
         keep_iterate: bool,
     ) -> LowRankSolution:
         options, point, first_gap = self.options, method.point, method.gap
@@ -151,7 +158,7 @@ class LowRank:
                     break
                 done = math.log(first_gap / method.gap) / max(1.0, math.log(first_gap / aim))
                 advance(done, f"iteration {point.iterations}, gap {method.gap:.3g}")
-                mark.offer(state)
+                checkpoint.offer(state)
             support, bounded = problem.support(method.beta, unit * options.sv_threshold)
             counts = self.job.comm.sum(np.array([len(support), support.sum(), bounded.sum()]))
             figures = dict(

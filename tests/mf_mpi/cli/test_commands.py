@@ -34,7 +34,7 @@ def table(result):
 
 def test_the_printed_options_train_the_same_model_on_three_ranks(files):
     shown = mf("show", "model.h5", cwd=files).stdout
-    options = next(line for line in shown.splitlines() if line.startswith("Options")).split()[1:]
+    options = next(line for line in shown.splitlines() if line.startswith("Reproduce")).split()[2:]
     summary = mf.json("train", "train.csv", "--model", "three.h5", *options, ranks=3, cwd=files)
     counts = [summary[key] for key in ("ratings", "users", "items", "ranks", "seed", "resumed")]
     assert counts == [len(TRAINING.pairs), 120, 100, 3, 1, False]

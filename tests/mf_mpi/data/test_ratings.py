@@ -6,9 +6,10 @@ import pytest
 from scipy import sparse
 
 from lowrank_io.errors import InputError
-from lowrank_io.read_options import RatingColumns, ReadOptions
-from mf_mpi.cli import converting
+from lowrank_io.read_options import ReadOptions
+from mf_mpi.cli import writing
 from mf_mpi.data.ratings import as_ids, as_ratings, read_ratings
+from mf_mpi.options import RatingColumns
 from tests.data_files import whole
 
 pytestmark = pytest.mark.distributed
@@ -147,7 +148,7 @@ def test_convert(files):
     output = files.folder / "ratings.h5"
     for template in ("{0},{1},{2},5", "{n},1{n},{2},5"):
         path = files.write(lines(template))
-        converting.run(files.job, Namespace(data=[path], output=output))
+        writing.convert(files.job, Namespace(data=[path], output=output))
         before, after = (read_ratings(files.job, p, ReadOptions()) for p in (path, output))
         assert triples(after) == triples(before)
         assert whole(after.comm, after.time) == [5] * 4

@@ -7,10 +7,11 @@ import pytest
 
 from lowrank_io.runtime.keyed_random import hashed
 from mf_mpi.data.dataset import as_dataset
+from mf_mpi.data.scale import Scale
 from mf_mpi.dsgd import step_sizes
 from mf_mpi.dsgd.grid import END, START
 from mf_mpi.dsgd.loops import BIAS
-from mf_mpi.dsgd.problem import Problem, Scale
+from mf_mpi.dsgd.problem import Problem
 from mf_mpi.dsgd.rows import factors_of
 from mf_mpi.dsgd.rules.by_name import RULES
 from mf_mpi.model.prediction import predict

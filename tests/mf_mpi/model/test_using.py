@@ -11,7 +11,7 @@ from mf_mpi.data.ratings import as_ratings
 from mf_mpi.data.synthetic import generate
 from mf_mpi.model import ranking
 from mf_mpi.model.metrics import evaluate
-from mf_mpi.model.model import load
+from mf_mpi.model.model import Model
 from mf_mpi.model.prediction import predict_rows
 from mf_mpi.options import GenerateOptions, RankingOptions, SplitOptions
 from mf_mpi.training.update import update
@@ -175,7 +175,7 @@ def test_a_saved_model_loads_on_any_ranks(job, solo_job, folder, algorithm):
     model = train(job, TRAINING, algorithm)
     model.save(folder / "model.h5")
     for each in (job, solo_job):
-        loaded = load(each.comm, folder / "model.h5")
+        loaded = Model.load(each.comm, folder / "model.h5")
         assert_identical(loaded, model)
         assert np.array_equal(
             predicted(each, loaded, TEST.pairs), predicted(job, model, TEST.pairs)
@@ -184,7 +184,7 @@ def test_a_saved_model_loads_on_any_ranks(job, solo_job, folder, algorithm):
 
 def test_a_file_of_format_1_still_works(job):
     """It was trained on planted(12, 10, 0.7)."""
-    model, sample = load(job.comm, FORMAT_1), planted(12, 10, 0.7)
+    model, sample = Model.load(job.comm, FORMAT_1), planted(12, 10, 0.7)
     with h5py.File(FORMAT_1) as file:
         users, items = (file[f"{side}/factors"][:] for side in ("users", "items"))
         scores = file.attrs["offset"] + file["users/bias"][:][:, None] + file["items/bias"][:]

@@ -7,7 +7,7 @@ import pytest
 
 from lowrank_io.errors import InputError, Stopped
 from lowrank_io.runtime.threads import Threads
-from lowrank_io.storage.checkpoint import Checkpoint
+from lowrank_io.storage.checkpoint_file import CheckpointFile
 from mf_mpi import selection
 from mf_mpi.model.metrics import evaluate
 from mf_mpi.options import RankingOptions, SplitOptions
@@ -29,7 +29,7 @@ SAMPLE = planted()
 TRAINING, TEST = SAMPLE.split()
 
 
-class Interrupted(Checkpoint):
+class Interrupted(CheckpointFile):
     """Stops at a given offer, as a signal would."""
 
     def __init__(self, comm, path, offers):
@@ -43,7 +43,7 @@ class Interrupted(Checkpoint):
 
 
 def with_checkpoint(job, path, offers=-1):
-    return dataclasses.replace(job, checkpoint=Interrupted(job.comm, path, offers))
+    return dataclasses.replace(job, checkpoint_file=Interrupted(job.comm, path, offers))
 
 
 def held_rmse(job, model):
@@ -150,7 +150,7 @@ def test_a_run_resumes_on_other_ranks_to_the_same_bits(job, solo_job, folder, al
     job.comm.on_root(alone)
     resuming = with_checkpoint(job, path)
     assert_identical(train(resuming, TRAINING, algorithm, **options), unbroken)
-    assert -resuming.checkpoint._offers == unbroken.summary["epochs"] - 5 + 1
+    assert -resuming.checkpoint_file._offers == unbroken.summary["epochs"] - 5 + 1
 
 
 def test_another_runs_checkpoint_is_refused(job, folder):
@@ -173,7 +173,7 @@ def test_tuning_resumes_where_it_stopped(job, solo_job, folder, offers):
     def tune(job):
         folds = selection.make_folds(job, rows(job, SAMPLE), options, SplitOptions(folds=2))
         search = selection.plan_search(options, {"reg_all": [5.0, 0.01]}, None)
-        return selection.tune(job, folds, options, search, RankingOptions())
+        return selection.tune(job, folds, options, *search, RankingOptions())
 
     with pytest.raises(Stopped):
         tune(with_checkpoint(job, path, offers))
@@ -181,8 +181,11 @@ def test_tuning_resumes_where_it_stopped(job, solo_job, folder, offers):
     resumed, unbroken = tune(resuming), tune(solo_job)
     assert_identical(resumed, unbroken)
     assert resumed.summary["tuning"] == unbroken.summary["tuning"]
-    assert resumed.summary["tuning"]["best"] == {"reg_all": 0.01}
-    assert -resuming.checkpoint._offers <= 24 - offers + 2
+    assert resumed.summary["tuning"]["best"] == {
+        "reg_all": 0.01,
+        "rmse": resumed.summary["tuning"]["score"],
+    }
+    assert -resuming.checkpoint_file._offers <= 24 - offers + 2
 
 
 def test_what_cannot_fit_is_refused_before_it_is_allocated(job):

@@ -9,10 +9,10 @@ from scipy import sparse
 from lowrank_io.errors import InputError
 from lowrank_io.storage.hdf5 import open_tree, write_tree
 from lowrank_io.table.frame import as_frame
-from psvm_mpi.cli import converting
-from psvm_mpi.column_options import ColumnOptions
+from psvm_mpi.cli import writing
 from psvm_mpi.data.features import FeatureMap
 from psvm_mpi.data.labels import Classes, label_column
+from psvm_mpi.options import ColumnOptions
 from tests.data_files import dense, whole
 
 pytestmark = pytest.mark.distributed
@@ -205,7 +205,7 @@ SOURCES = [
 @pytest.mark.parametrize(("text", "y"), SOURCES)
 def test_a_stored_map_and_a_converted_file_give_the_same(files, text, y):
     job, source, output = files.job, files.write(text), files.folder / "data.h5"
-    converting.run(job, Namespace(data=[source], output=output, y=y, na_values=["-9"]))
+    writing.convert(job, Namespace(data=[source], output=output, y=y, na_values=["-9"]))
     results = []
     for frame, named in ((files.read(source, na_values=["-9"]), y), (files.read(output), None)):
         label = label_column(frame, named)

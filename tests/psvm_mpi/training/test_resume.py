@@ -8,7 +8,7 @@ from lowrank_io.job import start_job
 from lowrank_io.run_options import RunOptions
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.progress import Verbosity
-from lowrank_io.storage.checkpoint import Checkpoint
+from lowrank_io.storage.checkpoint_file import CheckpointFile
 from lowrank_io.table.frame import as_frame
 from psvm_mpi import selection
 from psvm_mpi.data.examples import Examples
@@ -32,7 +32,7 @@ RUNS = {
 }
 
 
-class StopsAt(Checkpoint):
+class StopsAt(CheckpointFile):
     offers, limit = 0, None
 
     def offer(self, state):
@@ -45,8 +45,8 @@ def run(comm, path, A, b, options, limit=None):
     options = {"seed": 3} | options
     grid, options = options.pop("grid", None), Options(**options)
     with start_job(comm, RunOptions(), Verbosity.SILENT) as job:
-        job.checkpoint = StopsAt(comm, path)
-        job.checkpoint.limit = limit
+        job.checkpoint_file = StopsAt(comm, path)
+        job.checkpoint_file.limit = limit
         examples = Examples.of(job, as_frame(comm, A, b), None, options)
         if grid:
             model = selection.tune(job, examples, options, grid, None, 2)
@@ -55,7 +55,7 @@ def run(comm, path, A, b, options, limit=None):
         return (
             model.scores(job, model.features.transform(as_frame(Comm(), A))),
             model,
-            job.checkpoint.offers,
+            job.checkpoint_file.offers,
         )
 
 

@@ -1,25 +1,32 @@
-"""The `convert` command."""
+"""The commands that write data: generate and convert."""
 
 from argparse import Namespace
 from contextlib import suppress
 
 import numpy as np
 
+from lowrank_io.app.handlers import written
 from lowrank_io.app.summary import Summary
 from lowrank_io.arrays import Array, narrowed
 from lowrank_io.job import Job
 from lowrank_io.options import collect
-from lowrank_io.read_options import RatingColumns, ReadOptions
-from lowrank_io.storage.convert import check_hdf5_name
 from lowrank_io.storage.hdf5 import write_tree
 from lowrank_io.storage.output import table_tree
-from mf_mpi.data.ratings import read_ratings
+from mf_mpi.cli.inputs import read
+from mf_mpi.data import synthetic
+from mf_mpi.options import GenerateOptions
+
+SHAPE = "{ratings:,} ratings of {users:,} users and {items:,} items"
 
 
-def run(job: Job, arguments: Namespace) -> Summary:
-    check_hdf5_name(arguments.output)
-    options, wanted = collect(ReadOptions, arguments), collect(RatingColumns, arguments)
-    ratings = read_ratings(job, arguments.data, options, wanted)
+def generate(job: Job, arguments: Namespace) -> Summary:
+    shape = collect(GenerateOptions, arguments)
+    write_tree(job.comm, arguments.output, table_tree(synthetic.generate(job, shape)))
+    return written(arguments, vars(shape), SHAPE)
+
+
+def convert(job: Job, arguments: Namespace) -> Summary:
+    ratings = read(job, arguments)
     columns = {
         "user": _storable(ratings.user_ids)[ratings.user],
         "item": _storable(ratings.item_ids)[ratings.item],
@@ -28,11 +35,8 @@ def run(job: Job, arguments: Namespace) -> Summary:
     }
     present = {name: values for name, values in columns.items() if values is not None}
     write_tree(job.comm, arguments.output, table_tree(present))
-    total, users, items = job.comm.sum(len(ratings)), len(ratings.user_ids), len(ratings.item_ids)
-    wrote = f"Wrote {total:,} ratings of {users:,} users and {items:,} items to {arguments.output}."
-    return Summary(
-        {"ratings": total, "users": users, "items": items}, "\n".join([*ratings.notes, wrote])
-    )
+    ids = {"users": len(ratings.user_ids), "items": len(ratings.item_ids)}
+    return written(arguments, {"ratings": job.comm.sum(len(ratings))} | ids, SHAPE, ratings.notes)
 
 
 def _storable(ids: Array) -> Array:
