@@ -16,7 +16,7 @@ ALGORITHMS = ("svd", "sgd", "svdpp", "nmf", "bpr", "baseline", "knn")
 class CommonOptions:
     """Every algorithm"""
 
-    seed: int = option(-1, "The seed of every random draw", at_least=0, automatic=True)
+    seed: int = option(0, "The seed of every random draw; -1 draws one", at_least=0, automatic=True)
     rating_scale: Sequence[float] | None = option(
         None,
         "Clip predictions to this range. Default: that of the training ratings",

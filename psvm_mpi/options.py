@@ -53,6 +53,9 @@ class SolverOptions:
     refine: str = option(
         "auto", "Finish on the exact kernel; auto does unless the data is huge", choices=SWITCH
     )
+    tol: float = option(
+        1e-3, "The exact solver's tolerance; in regression, of the target's spread", above=0
+    )
     rank_ratio: float = option(
         -1.0,
         "Rank of the factorization, as a share of the rows",
@@ -82,7 +85,9 @@ class SolverOptions:
         at_least=0,
         automatic=True,
     )
-    seed: int = option(-1, "Seed of pivots, samples and folds", at_least=0, automatic=True)
+    seed: int = option(
+        0, "Seed of pivots, samples and folds; -1 draws one", at_least=0, automatic=True
+    )
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

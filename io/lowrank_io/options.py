@@ -122,12 +122,12 @@ def parse_grid(entries: Iterable[str], options_type: type) -> dict[str, list[Any
     return grid
 
 
-def as_flags(options_type: type, values: Mapping[str, Any], defaults: bool = False) -> str:
-    """Spell values as a shell's command line; `defaults` keeps those that need no saying."""
+def as_flags(options_type: type, values: Mapping[str, Any]) -> str:
+    """Spell values as a shell's command line: the seed, and those that are not the default."""
     words: list[str] = []
     for entry in declared(options_type):
         value = values.get(entry.name)
-        if value is None or (value == entry.default and not defaults):
+        if value is None or (value == entry.default and entry.name != "seed"):
             continue
         if isinstance(value, dict):
             value = ",".join(f"{name}={item}" for name, item in value.items())

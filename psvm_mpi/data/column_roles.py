@@ -53,8 +53,8 @@ def choose_columns(frame: Frame, layout: Layout, options: ColumnOptions) -> Choi
             categories.append(name)
             if found.first_word and (name in kept or not _is_free_text(frame, name)):
                 choice.notes.append(
-                    f"Column {name!r} is mostly numbers, but is text for {found.first_word}. "
-                    "If that means missing, name it in --na-values."
+                    f"Column {name!r} is mostly numbers, but is text because of "
+                    f"{found.first_word}. If that means missing, name it in --na-values."
                 )
     for name in (name for name in layout.names if name in categories) if categories else ():
         if name not in kept and _is_free_text(frame, name):

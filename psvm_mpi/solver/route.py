@@ -13,7 +13,6 @@ from psvm_mpi.kernel.loops import POLYNOMIAL
 from psvm_mpi.kernel.matrix import KernelMatrix
 from psvm_mpi.kernel.rows import Rows
 from psvm_mpi.options import Options
-from psvm_mpi.solver.exact.descent import TOLERANCE
 from psvm_mpi.solver.exact.stage import Refiner, Start
 from psvm_mpi.solver.low_rank.approximate import solve_approximately
 from psvm_mpi.solver.low_rank.stages import LowRank
@@ -116,6 +115,7 @@ class _Solver:
         size, cost = abs(beta), problem.cost
         # Where no β comes near its bound, small is measured against the largest.
         largest = self._job.comm.max(size.max(initial=0))
-        unit = np.where(problem.violation(prices) < -TOLERANCE, cost, np.minimum(cost, largest))
+        inside = problem.violation(prices) < -self._plan.options.tol
+        unit = np.where(inside, cost, np.minimum(cost, largest))
         beta = np.where(size > (1 - share) * cost, np.sign(beta) * cost, beta)
         return beta * (size > share * unit)

@@ -21,7 +21,6 @@ from psvm_mpi.solver.exact import smo
 from psvm_mpi.solver.exact.working_set import KernelLines, choose
 from psvm_mpi.solver.problem import Problem
 
-TOLERANCE = 1e-3  # LIBSVM's
 # A larger working set needs fewer rounds, but its kernel and its SMO are serial.
 WORKING_SET = 1024
 WHOLE_SET = 2048  # a subset this small is its own working set
@@ -52,9 +51,9 @@ class Refinement:
     """Starts at β = 0. All methods are collective."""
 
     def __init__(
-        self, comm: Comm, matrix: KernelMatrix, problem: Problem, cache_bytes: int
+        self, comm: Comm, matrix: KernelMatrix, problem: Problem, cache_bytes: int, tolerance: float
     ) -> None:
-        self._comm, self._problem = comm, problem
+        self._comm, self._problem, self.tolerance = comm, problem, tolerance
         self._cache_bytes, self._work = cache_bytes, matrix.work(comm)
         self.beta = np.zeros(len(matrix))  # always current, whichever subset is being solved
         table = np.stack([self.beta, problem.target, problem.lower, problem.upper])
@@ -84,11 +83,11 @@ class Refinement:
         self._report = report
         if likely is not None and self._may_shrink(self._all):
             self._descend(self._all, likely, SUBSET_GAP * 2)
-        self._solve(self._all, TOLERANCE)
+        self._solve(self._all, self.tolerance)
 
     @property
     def converged(self) -> bool:
-        return bool(self.gap < TOLERANCE)
+        return bool(self.gap < self.tolerance)
 
     def bias(self) -> float:
         """The mean price of the free rows, else the middle of the range that the others leave."""

@@ -13,7 +13,7 @@ from lowrank_io.storage.hdf5 import Json
 from psvm_mpi.kernel.definitions import float32_suffices
 from psvm_mpi.kernel.loops import POLYNOMIAL
 from psvm_mpi.kernel.matrix import KernelMatrix
-from psvm_mpi.solver.exact.descent import TOLERANCE, WHOLE_SET, Refinement, Report
+from psvm_mpi.solver.exact.descent import WHOLE_SET, Refinement, Report
 from psvm_mpi.solver.plan import Plan
 from psvm_mpi.solver.problem import Problem
 from psvm_mpi.solver.solution import Solution
@@ -43,13 +43,14 @@ class Refiner:
 
     def solve(self, problem: Problem, checkpoint: Checkpoint) -> Solution:
         comm, figures = self._job.comm, self._start.figures
+        tolerance = self._plan.options.tol
         gaps: list[float] = []
         with self._job.stage("refine", "Refinement") as advance:
 
             def report(refinement: Refinement) -> None:
                 if math.isfinite(refinement.gap):
-                    gaps.append(max(refinement.gap, TOLERANCE))
-                    done = math.log(gaps[0] / gaps[-1]) / math.log(2 * gaps[0] / TOLERANCE)
+                    gaps.append(max(refinement.gap, tolerance))
+                    done = math.log(gaps[0] / gaps[-1]) / math.log(2 * gaps[0] / tolerance)
                     advance(done, f"round {refinement.rounds}, gap {refinement.gap:.3g}")
                 checkpoint.offer(
                     lambda: by_row(self._ids, beta=refinement.beta) | {"figures": Json(figures)}
@@ -57,7 +58,7 @@ class Refiner:
 
             result = draft = self._drafted(problem, report)
             if self._draft_matrix is not self._matrix:
-                result = Refinement(comm, self._matrix, problem, 0)
+                result = Refinement(comm, self._matrix, problem, 0, tolerance)
                 result.rounds, result.steps = draft.rounds, draft.steps
                 result.start_from(draft.beta, report)
                 result.run(report)
@@ -91,7 +92,9 @@ class Refiner:
             weight = math.sqrt(comm.sum(problem.cost @ problem.cost)) / DRAFT_ERROR
             if float32_suffices(comm, kernel, rows, weight):
                 self._draft_matrix = self._matrix.on(kernel.in_precision(rows, np.float32))
-        self._draft = Refinement(comm, self._draft_matrix, problem, self._plan.cache_bytes)
+        self._draft = Refinement(
+            comm, self._draft_matrix, problem, self._plan.cache_bytes, self._plan.options.tol
+        )
         self._draft.start_from(problem.balanced(comm, start.beta, start.prices), report)
         self._draft.run(report, start.likely)
         return self._draft

@@ -53,7 +53,7 @@ def held_rmse(job, model):
 @pytest.fixture
 def eager_threads(monkeypatch):
     monkeypatch.setattr("mf_mpi.dsgd.rotation.RATINGS_PER_PHASE", 1)
-    for module in ("history", "grid"):
+    for module in ("data.by_user", "dsgd.grid"):
         monkeypatch.setattr(f"mf_mpi.{module}.RATINGS_PER_THREAD", 100)
 
 

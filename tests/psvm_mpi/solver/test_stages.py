@@ -5,7 +5,7 @@ import pytest
 
 from psvm_mpi.kernel.definitions import Kernel
 from psvm_mpi.solver.exact import descent, working_set
-from psvm_mpi.solver.exact.descent import TOLERANCE, Refinement
+from psvm_mpi.solver.exact.descent import Refinement
 from psvm_mpi.solver.low_rank import newton
 from psvm_mpi.solver.low_rank.icf import Factor
 from psvm_mpi.solver.low_rank.interior_point import InteriorPoint
@@ -18,6 +18,9 @@ from tests.psvm_mpi.reference import (
     objective,
     random_problem,
 )
+
+TOLERANCE = 1e-3
+
 
 pytestmark = pytest.mark.distributed
 
@@ -135,7 +138,7 @@ def test_refinement_meets_libsvms_rule_on_all_rows(job, small_working_sets, task
     X, kernel, problem = random_problem(task, 400, seed)
     matrix, mine = local_matrix(job, kernel, X, weight=[1, np.inf][seed % 2])
     local, K = problem.take(mine), dense_kernel(kernel, X, X)
-    solver = Refinement(job.comm, matrix, local, cache)
+    solver = Refinement(job.comm, matrix, local, cache, TOLERANCE)
     solver.start_from(local.balanced(job.comm, np.zeros(len(mine)), np.sin(mine)), lambda _: None)
     solver.run(lambda _: None, likely=mine % 5 == 0)
     for cost in (1, 3):
