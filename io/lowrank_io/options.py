@@ -33,7 +33,9 @@ class Spec:
         """Describe the allowed values, or return nothing if the type says it all."""
         bounds = (("above", self.above), ("at least", self.at_least), ("at most", self.at_most))
         limits = " and ".join(f"{word} {bound:g}" for word, bound in bounds if bound is not None)
-        return ", ".join(self.choices) or limits + ", or -1 for automatic" * self.automatic
+        return ", ".join(self.choices) or (
+            f"{limits}, or -1 for automatic" if self.automatic else limits
+        )
 
     def admits(self, number: float) -> bool:
         return (self.automatic and number == -1) or (
@@ -68,7 +70,7 @@ class Option:
         else:
             family = numbers.Integral if self.kind is int else numbers.Real
             fits = isinstance(value, family) and self.spec.admits(typing.cast(float, value))
-            wanted = f"a {'whole ' * (self.kind is int)}number {allowed}".strip()
+            wanted = f"a {'whole ' if self.kind is int else ''}number {allowed}".strip()
         if not fits:
             hint = did_you_mean(str(value), self.spec.choices)
             raise InputError(f"{self.name} ({self.flag}) must be {wanted}, not {value!r}.{hint}")
@@ -134,7 +136,7 @@ def as_flags(options_type: type, values: Mapping[str, Any]) -> str:
         if entry.kind is bool:
             words.append(entry.flag if value else f"--no-{entry.flag[2:]}")
         elif isinstance(value, list | tuple):
-            words += [entry.flag, *map(str, value)] * bool(value)
+            words += [entry.flag, *map(str, value)] if value else []
         elif str(value).startswith("-"):  # which argparse could take for an option
             words.append(f"{entry.flag}={value}")
         else:

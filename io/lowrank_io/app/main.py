@@ -29,6 +29,11 @@ EXIT_BAD_INPUT = 2
 
 
 def run(program: Program) -> int:
+    if (
+        sys.getfilesystemencoding() == "ascii"
+    ):  # the C locale, in which arguments lose their accents
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # see lowrank_io.runtime.threads
     # Collecting garbage while numba loads, and again at exit, takes a quarter of a short command.
     gc.set_threshold(100_000)

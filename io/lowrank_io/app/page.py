@@ -77,7 +77,7 @@ class Page:
         for (name, *values), line in zip(rows, np.nan_to_num(shades), strict=True):
             cells = (
                 f'<td style="background:{BLUE}{round(255 * shade):02x}'
-                f'{";color:#fff" * bool(shade > 0.6)}">{_text(value)}'
+                f'{";color:#fff" if shade > 0.6 else ""}">{_text(value)}'
                 for value, shade in zip(values, line, strict=True)
             )
             lines.append(f"<th>{_text(name)}{''.join(cells)}")
@@ -147,5 +147,5 @@ class Page:
         )
 
     def _figure(self, caption: str, content: str) -> None:
-        title = f"<figcaption>{_text(caption)}</figcaption>" * bool(caption)
+        title = f"<figcaption>{_text(caption)}</figcaption>" if caption else ""
         self._sections[-1][1].append(f"<figure>{title}{content}</figure>")

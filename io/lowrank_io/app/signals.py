@@ -45,7 +45,7 @@ class Watchdog:
     def _leave(self, received: signal.Signals) -> None:
         processes, rank = launched()
         if rank == 0:
-            advice = " The same command goes on from any earlier checkpoint." * self._resumable
+            advice = " The same command goes on from any checkpoint." if self._resumable else ""
             with suppress(OSError):
                 os.write(2, f"{self._program}: Stopped by {received.name}.{advice}\n".encode())
         time.sleep(SECONDS_TO_LEAVE * (processes > 1))

@@ -39,19 +39,16 @@ def compiled(**options: Any) -> Callable[[F], F]:
     """Decorate a function as `numba.njit(**options)` does."""
 
     def decorate(function: F) -> F:
-        dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
-        if config.DISABLE_JIT:
-            return function
-        try:
+        with _enabled():
+            dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+        with suppress(RuntimeError):  # no folder is writable: compile in every run
             dispatcher.enable_caching()
-        except RuntimeError:  # no folder is writable: compile in every run
-            return dispatcher
-        index = dispatcher._cache._cache_file
-        index._source_stamp = index._source_stamp, _SHARED_STAMP
+            index = dispatcher._cache._cache_file
+            index._source_stamp = index._source_stamp, _SHARED_STAMP
         compile_unlocked = dispatcher.compile
 
         def compile_in_turn(signature: Any) -> Any:
-            with global_compiler_lock:
+            with _enabled():
                 dispatcher.targetctx.refresh()  # numba's slow start, which needs no turn
                 with _lock(dispatcher.stats.cache_path):
                     return compile_unlocked(signature)
@@ -63,10 +60,21 @@ def compiled(**options: Any) -> Callable[[F], F]:
 
 
 @contextmanager
-def _lock(folder: str) -> Iterator[None]:
+def _enabled() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT is for debugging the user's own code: vector loops cannot run as Python."""
+    with global_compiler_lock:
+        disabled, config.DISABLE_JIT = config.DISABLE_JIT, False
+        try:
+            yield
+        finally:
+            config.DISABLE_JIT = disabled
+
+
+@contextmanager
+def _lock(folder: str | None) -> Iterator[None]:
     """numba's cache has no lock. With this one, one process compiles and the others then load."""
     with ExitStack() as stack:
-        if folder not in _locked_folders:
+        if folder and folder not in _locked_folders:
             _locked_folders.add(folder)
             stack.callback(_locked_folders.remove, folder)
             with suppress(OSError):  # some cluster file systems have no locks
