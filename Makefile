@@ -14,7 +14,7 @@ $(VENV)/installed-%: pyproject.toml
 
 demo: $(VENV)/installed-plots
 	mkdir -p $(DEMO)
-	$(BIN)/python examples/write_digits.py $(DEMO)
+	$(BIN)/python examples/write_samples.py $(DEMO)
 	$(BIN)/mpiexec -n 2 $(BIN)/psvm-mpi train $(DEMO)/digits-train.csv --y digit --model $(DEMO)/svm.h5
 	$(BIN)/mpiexec -n 2 $(BIN)/psvm-mpi evaluate $(DEMO)/svm.h5 $(DEMO)/digits-test.csv
 	$(BIN)/mpiexec -n 2 $(BIN)/mf-mpi generate $(DEMO)/ratings.h5 --users 5000 --items 1000 --ratings 300000 --seed 1
