@@ -24,10 +24,10 @@ class Files:
         data = content.encode() if isinstance(content, str) else content
         return self.make(name or f"data{self._count}.txt", lambda path: path.write_bytes(data))
 
-    def read(self, content, names=(), **options):
+    def read(self, content, names=(), recorded=None, **options):
         """Read text, bytes or a path."""
         path = self.write(content) if isinstance(content, str | bytes) else content
-        return read_frame(self.job, path, ReadOptions(**options), names)
+        return read_frame(self.job, path, ReadOptions(**options), names, recorded)
 
     def refusal(self, content, **options):
         with pytest.raises(InputError) as caught:

@@ -45,4 +45,4 @@ def export(job: Job, arguments: Namespace) -> Summary:
 def read_scored(job: Job, model: Model, arguments: Namespace) -> Frame:
     layout = model.features.layout
     names = layout.names if layout.named else ()
-    return read_frame(job, arguments.data, collect(ReadOptions, arguments), names)
+    return read_frame(job, arguments.data, collect(ReadOptions, arguments), names, layout.reading)

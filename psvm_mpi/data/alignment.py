@@ -8,9 +8,10 @@ import numpy as np
 
 from lowrank_io.arrays import Matrix
 from lowrank_io.errors import InputError
-from lowrank_io.storage.hdf5 import Tree
+from lowrank_io.storage.hdf5 import Json, Tree
 from lowrank_io.table.frame import Frame
 from lowrank_io.table.names import Numbered, no_such_column, position_of
+from lowrank_io.table.source import Recorded
 
 
 @dataclass
@@ -18,12 +19,12 @@ class Layout:
     names: Sequence[str]  # of the training matrix, or of every column of the training table
     named: bool
     label: str | None
-    na_values: list[str]  # given for training, and so meant for scoring too
+    reading: Recorded  # how the training data was read, and so how later data is
 
     @classmethod
     def of(cls, frame: Frame, label: str | None) -> "Layout":
         names = list(frame.columns) if frame.matrix is None else frame.matrix_names
-        return cls(names, frame.named, label, list(frame.source.na_values))
+        return cls(names, frame.named, label, frame.source.recorded())
 
     @property
     def label_position(self) -> int | None:
@@ -40,10 +41,7 @@ class Layout:
         """Give a frame's columns their training names: by name, else by position. Collective."""
         if self.named:
             frame.adopt_header(self.names)
-        if self.na_values:
-            na_values = list({*self.na_values, *frame.source.na_values})
-            source = dataclasses.replace(frame.source, na_values=na_values)
-            frame = dataclasses.replace(frame, source=source)
+        frame = frame.read_as(self.reading)
         if frame.matrix is not None:
             return self._align_matrix(frame)
         if frame.named and (self.named or all(map(frame.find, self.inputs[:1000]))):
@@ -105,13 +103,16 @@ class Layout:
 
     def to_tree(self) -> Tree:
         names = vars(self.names) if isinstance(self.names, Numbered) else np.array(self.names, str)
-        return vars(self) | {"names": names}
+        return vars(self) | {"names": names, "reading": Json(self.reading)}
 
     @classmethod
     def from_tree(cls, tree: Tree) -> "Layout":
         names = tree["names"]
         names = Numbered(**names) if isinstance(names, dict) else names.tolist()
-        return cls(names, bool(tree["named"]), tree["label"], tree["na_values"])
+        # Format version 1 stored only the spellings of a missing value.
+        reading = tree.get("reading") or {"na_values": tree["na_values"]}
+        reading = reading.value if isinstance(reading, Json) else reading
+        return cls(names, bool(tree["named"]), tree["label"], reading)
 
 
 def _renumbered(X: Matrix, shift: int, width: int) -> Matrix:

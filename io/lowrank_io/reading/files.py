@@ -20,7 +20,7 @@ from lowrank_io.reading.text.reader import read_text
 from lowrank_io.runtime.comm import as_comm
 from lowrank_io.runtime.failure import abort_on_failure
 from lowrank_io.table.frame import Frame
-from lowrank_io.table.source import Source
+from lowrank_io.table.source import Recorded, Source
 
 # A file is known by its first bytes, whatever its name.
 SIGNATURES = {
@@ -48,8 +48,17 @@ def import_file(path: Paths, comm: Any = None, **read_options: Any) -> Frame:
         return read_frame(job, path, options)
 
 
-def read_frame(job: Job, paths: Paths, options: ReadOptions, names: Sequence[str] = ()) -> Frame:
-    """Read one data set. The row that holds `names` is a text file's header. Collective."""
+def read_frame(
+    job: Job,
+    paths: Paths,
+    options: ReadOptions,
+    names: Sequence[str] = (),
+    recorded: Recorded | None = None,
+) -> Frame:
+    """Read one data set. The row that holds `names` is a text file's header. Collective.
+
+    `recorded` is a model's `Source.recorded`: the files are then read as its data was.
+    """
     comm, typed = job.comm, as_list(paths)
     files = comm.on_root(lambda: expand(typed))
     formats = inspect_all(comm, _format, files)
@@ -62,10 +71,13 @@ def read_frame(job: Job, paths: Paths, options: ReadOptions, names: Sequence[str
     source = _source(typed, options)
     with job.stage("read", f"Reading {source.name}") as advance:
         if formats[0] == "text":
-            return read_text(job, files, options, names, source, advance)
-        if formats[0] == "MatrixMarket":
-            return read_matrix_market(job, files, source, advance)
-        return read_binary(job, files, OPENERS[formats[0]], source)
+            frame = read_text(job, files, options, names, source, advance, recorded or {})
+        elif formats[0] == "MatrixMarket":
+            frame = read_matrix_market(job, files, source, advance)
+        else:
+            frame = read_binary(job, files, OPENERS[formats[0]], source)
+    frame.source.recall(recorded or {})
+    return frame
 
 
 def _format(file: DataFile) -> str:
@@ -85,5 +97,6 @@ def _source(paths: list[str], options: ReadOptions) -> Source:
         na_values=[str(v).strip() for v in ([missing] if np.isscalar(missing) else missing)],
         relabel={str(old).strip(): str(new).strip() for old, new in dict(relabel).items()},
         marks=options.decimal or ".",
+        decimal=options.decimal,
         date_format=options.date_format,
     )

@@ -13,7 +13,7 @@ from lowrank_io.runtime.comm import Comm, as_comm
 from lowrank_io.table.columns import MISSING, Column, Numbers, Text, as_column
 from lowrank_io.table.from_python import Parts, fingerprint, take_apart
 from lowrank_io.table.names import header_names, is_header, no_such_column, position_of
-from lowrank_io.table.source import Run, Source
+from lowrank_io.table.source import Recorded, Run, Source
 
 
 @dataclass(eq=False, repr=False)
@@ -150,6 +150,16 @@ class Frame:
         """Raise an error that names the first flagged row, if there is one. Collective."""
         if message := self.first_of(flagged, lambda row: f"{self.where(row)}: {fault(row)}"):
             raise InputError(message[0].upper() + message[1:] if message[:4] == "row " else message)
+
+    def read_as(self, recorded: Recorded) -> "Frame":
+        """Return the frame as a model reads it, given its data's `Source.recorded`. Collective.
+
+        The frame itself changes only if its first row turns out to be that data's header.
+        """
+        self.adopt_header(recorded.get("form", {}).get("names", ()))
+        source = dataclasses.replace(self.source)
+        source.recall(recorded)
+        return dataclasses.replace(self, source=source)
 
     def adopt_header(self, names: Sequence[str]) -> None:
         """Make the file's first row the header, in place, if it holds `names`. Collective.

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from lowrank_io.arrays import Array
+
+Recorded: TypeAlias = dict[str, Any]  # see `Source.recorded`
 
 
 @dataclass
@@ -17,6 +19,20 @@ class Run:
 
 
 @dataclass
+class TextForm:
+    """How one text file was laid out, and the options that were given to read it."""
+
+    separator: str | None = None
+    width: int = 0
+    names: Sequence[str] = ()  # of its header
+    sep: str | None = None
+    header: bool | None = None
+    encoding: str | None = None
+    skip_rows: int = 0
+    skipped_checksum: int = 0  # of those lines
+
+
+@dataclass
 class Source:
     """The same on all ranks, but for `runs`."""
 
@@ -26,7 +42,10 @@ class Source:
     na_values: Sequence[str] = ()
     relabel: dict[str, str] = field(default_factory=dict)
     marks: str = "."  # the decimal marks in use
+    decimal: str | None = None  # the same, if they were given or the file leaves no doubt
     date_format: str | None = None
+    earlier_date_format: str | None = None  # given for a model's data
+    form: TextForm = field(default_factory=TextForm)
     categorical: Sequence[str] = ()  # columns that pandas, polars or Parquet declare so
     untyped: bool = False  # the cells come from a text file, which declares no types
     label_dtype: Any = None  # of a `y` that was passed in
@@ -35,15 +54,36 @@ class Source:
     first_row: Sequence[str] = ()
     trailing: bool = False  # an empty last column was taken for a trailing separator
 
-    def recorded(self) -> dict[str, Any]:
-        """Converted cells keep their spelling, so how to read them is stored with them."""
-        return {k: getattr(self, k) for k in ("untyped", "na_values", "marks", "date_format")}
+    def recorded(self) -> Recorded:
+        """Return how the data was read, as JSON, for a model or a converted file to store."""
+        return {
+            "untyped": self.untyped,
+            "na_values": list(self.na_values),
+            "relabel": [list(pair) for pair in self.relabel.items()],
+            "marks": self.marks,
+            "decimal": self.decimal,
+            "date_format": self.date_format or self.earlier_date_format,
+            "form": vars(self.form) | {"names": list(self.form.names)},
+        }
 
-    def inherit(self, recorded: dict[str, Any]) -> None:
+    def recall(self, recorded: Recorded) -> None:
+        """Let cells mean what they did in a model's data, unless options now say otherwise."""
+        self.na_values = list(dict.fromkeys([*self.na_values, *recorded.get("na_values", ())]))
+        self.relabel = dict(recorded.get("relabel", ())) | self.relabel
+        self.earlier_date_format = recorded.get("date_format")
+        if not self.decimal and (decimal := recorded.get("decimal")):
+            # A file with another separator was saved by other rules, so either mark may be meant.
+            alike = self.form.separator == recorded["form"]["separator"]
+            self.marks = decimal if alike else "".join(sorted({*self.marks, *decimal}))
+
+    def inherit(self, recorded: Recorded) -> None:
+        """Converted cells keep their spelling, so they are read as their text file was."""
         self.untyped = recorded.get("untyped", False)
         self.na_values = [*self.na_values, *recorded.get("na_values", ())]
-        self.marks = recorded.get("marks", ".") if self.marks == "." else self.marks
+        self.marks = self.decimal or recorded.get("marks", ".")
+        self.decimal = self.decimal or recorded.get("decimal")
         self.date_format = self.date_format or recorded.get("date_format")
+        self.form = TextForm(**recorded.get("form", {}))
 
     def where(self, row: int) -> str:
         for run in self.runs:

@@ -8,10 +8,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise, takewhile
 
+from lowrank_io.errors import InputError
 from lowrank_io.read_options import ReadOptions
 from lowrank_io.reading.text.file import MAX_LINE_BYTES
 from lowrank_io.table.columns import MISSING, as_number
 from lowrank_io.table.names import Numbered, header_names, is_header
+from lowrank_io.table.source import TextForm
 
 SEPARATORS = ("\t", ";", "|", ",")
 SPOKEN = {"\\t": "\t", "tab": "\t", "space": " ", "whitespace": " ", "\\s+": " ", "comma": ","}
@@ -19,6 +21,8 @@ STAND_IN = "\x1f"  # for a separator of several bytes, which the parsers do not 
 SAMPLE_ROWS = 200
 TITLE_ROWS = 50  # how far down a header is looked for
 QUOTED = re.compile(r'(?<![^\s,;|:])"(?:[^"]|"")*+"')
+# A label or none, then a pair; a clock time such as `3 10:30,a` or `3 10:30:00` is no pair.
+LIBSVM_LINE = re.compile(r"[ \t]*([^\s:;\"]*[^\s:;\",][ \t]+)?(qid|\d+):[^\s:,;|]*(\s|#|$)")
 
 
 @dataclass
@@ -31,6 +35,12 @@ class Dialect:
     body: int  # the line where the rows start
     first_row: list[str]
     marks: set[str]  # the decimal marks of which the sample leaves no doubt
+    marked: bool  # some number in the sample has a point or a comma
+
+
+def is_libsvm(line: str) -> bool:
+    words = line.partition("#")[0].split()[1:]
+    return bool(LIBSVM_LINE.match(line)) and sum(":" in word for word in words) >= 0.6 * len(words)
 
 
 def split_rows(text: str, separator: str) -> Iterator[tuple[int, int, list[str]]]:
@@ -80,7 +90,7 @@ def find_separator(text: str) -> str:
 
 
 def find_dialect(
-    text: str, path: str, options: ReadOptions, names: Sequence[str]
+    text: str, path: str, options: ReadOptions, names: Sequence[str], earlier: TextForm
 ) -> Dialect | None:
     """Return None if the text holds no row."""
     separator = SPOKEN.get(options.sep, options.sep) if options.sep else find_separator(text)
@@ -93,10 +103,18 @@ def find_dialect(
         lambda cells: cells[0].startswith("#"), rows
     ):  # as numpy writes a header
         cells[:1] = [] if cells[0] == "#" and len(cells) > width else [cells[0].removeprefix("# ")]
-    header = None if options.header is False else _named_header(rows, width, names)
+    header = None if options.header is False else _named_header(rows, width, names, earlier.names)
     first = header if header is not None else _after_title(rows, width)
-    if header is None and (options.header or (options.header is None and _heads(rows[first:]))):
+    if header is None and options.header:
         header = first
+    elif header is None and options.header is None and _heads(rows[first:]):
+        if earlier.header is not False:
+            header = first
+        elif not any(map(_is_number, rows[first])):
+            raise InputError(
+                f"{path} seems to have a header, and the model's data had none. Say --header or "
+                "--no-header."
+            )
     if header is None and any(_is_number(cell) for row in rows[:first] for cell in row):
         first = 0  # not a title but a faulty row, which the parser will name
     body = rows[first + (header is not None) :]
@@ -118,7 +136,7 @@ def find_dialect(
         [line for start, stop, _ in records[:first] for line in range(start, stop)],
         records[first][0] if header is None else records[first][1],
         rows[first] if header is None and options.header is None else [],
-        _decimal_marks(body, separator),
+        *_decimal_marks(body),
     )
 
 
@@ -130,11 +148,12 @@ def _is_number(cell: str) -> bool:
     return as_number(cell.replace(",", ".")) is not None
 
 
-def _named_header(rows: list[list[str]], width: int, names: Sequence[str]) -> int | None:
+def _named_header(rows: list[list[str]], width: int, *known: Sequence[str]) -> int | None:
     """The header is the row that holds the names, unless a row of data comes before it."""
     for index, row in enumerate(rows[:TITLE_ROWS]):
         cells = [cell for cell in row if cell]
-        if len(cells) > width / 2 and len(row) <= width + 1 and is_header(cells, names):
+        fits = len(cells) > width / 2 and len(row) <= width + 1
+        if fits and any(is_header(cells, names) for names in known):
             return index
         if len(row) == width and sum(map(_is_number, cells)) > width / 2:
             break
@@ -182,10 +201,9 @@ def _counts_up(cells: list[str]) -> bool:
     return all(map(str.isdecimal, cells)) and all(int(b) == int(a) + 1 for a, b in pairwise(cells))
 
 
-def _decimal_marks(rows: list[list[str]], separator: str) -> set[str]:
+def _decimal_marks(rows: list[list[str]]) -> tuple[set[str], bool]:
     """1,5 and 0,125 can only be decimals, but 1,250 may be a thousand and more."""
     marked = {cell for row in rows for cell in row if "." in cell or "," in cell}
     numbers = list(filter(_is_number, marked))
     certain = (cell for cell in numbers if not re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell))
-    marks = {"." if "." in cell else "," for cell in certain}
-    return marks or ({","} if numbers and separator == ";" else set())
+    return {"." if "." in cell else "," for cell in certain}, bool(numbers)

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from typing import IO, Any
 
 import numpy as np
@@ -66,9 +67,12 @@ class TextFile:
     bare_returns: bool = False  # lines end in CR alone
 
     @classmethod
-    def inspect(cls, path: str, encoding: str | None) -> "TextFile":
+    def inspect(cls, path: str, encoding: str | None, earlier: str | None = None) -> "TextFile":
+        """`earlier` was given for another file, and counts only where the bytes tell nothing."""
         file = cls(path, encoding)
         start = file.first_bytes()
+        if b"\0" in start and earlier in ENCODINGS[2:]:
+            encoding = encoding or earlier
         if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             file.wide, file.encoding = "utf-16", "utf-8"
         elif encoding in ENCODINGS[2:]:
@@ -99,6 +103,10 @@ class TextFile:
 
     def size(self) -> int:
         return sum(map(len, self._bytes(0))) if self.streamed else os.path.getsize(self.path)
+
+    def first_lines(self, lines: int) -> bytes:
+        each = (line for block in self.lines(0, None) for line in block.split(b"\n")[:-1])
+        return b"".join(line + b"\n" for line in islice(each, lines))
 
     def head(self, start: int) -> bytes:
         """Return the first lines."""

@@ -33,7 +33,8 @@ def read_matrix_market(
     path = files[0].path
     preamble, sign, (height, width, entries) = job.comm.on_root(lambda: _preamble(path))
     options = ReadOptions(sep=" ", header=False, skip_rows=preamble)
-    table = read_text(job, files, options, (), dataclasses.replace(source, na_values=()), advance)
+    plain = dataclasses.replace(source, na_values=())
+    table = read_text(job, files, options, (), plain, advance, {})
     if table.nrows != entries or len(table.columns) not in (2, 3):
         raise InputError(
             f"{path} declares {entries:,} entries, and holds {table.nrows:,} lines of "
@@ -56,7 +57,7 @@ def read_matrix_market(
     }
     if values:
         columns["rating"] = Numbers(np.where(mirrored, sign, 1) * values[0][kept])
-    table.source.na_values = source.na_values
+    table.source.na_values, table.source.form = source.na_values, source.form
     return dataclasses.replace(table, columns=columns, named=True)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import zlib
 from collections import ChainMap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -26,19 +27,18 @@ from lowrank_io.reading.pieces import (
     with_partitions,
 )
 from lowrank_io.reading.text.byte_ranges import ByteRange, place_ranges
-from lowrank_io.reading.text.dialect import SAMPLE_ROWS, Dialect, find_dialect
+from lowrank_io.reading.text.dialect import SAMPLE_ROWS, Dialect, find_dialect, is_libsvm
+from lowrank_io.reading.text.earlier import fitting_options
 from lowrank_io.reading.text.file import TextFile, check_encoding, count
 from lowrank_io.runtime.memory import BASE_BYTES, format_size
 from lowrank_io.runtime.progress import Advance
 from lowrank_io.table.columns import Numbers, join
 from lowrank_io.table.frame import Frame
 from lowrank_io.table.names import Numbered
-from lowrank_io.table.source import Run, Source
+from lowrank_io.table.source import Recorded, Run, Source, TextForm
 
 T = TypeVar("T")
 
-# A label or none, then a pair; a clock time such as `3 10:30,a` or `3 10:30:00` is no pair.
-LIBSVM_LINE = re.compile(r"[ \t]*([^\s:;\"]*[^\s:;\",][ \t]+)?(qid|\d+):[^\s:,;|]*(\s|#|$)")
 BYTES_PER_CELL = 12  # of memory: between an integer's 4, twice while joining, and a string's 16
 BYTES_PER_PAIR = 24
 
@@ -55,6 +55,7 @@ class Plan:
     size: int  # bytes from there on; a lower bound for a compressed file on one rank
     expansion: float  # bytes of memory for a byte of text
     skipped: list[str]
+    form: TextForm
 
 
 def read_text(
@@ -64,17 +65,20 @@ def read_text(
     names: Sequence[str],
     source: Source,
     advance: Advance,
+    recorded: Recorded,
 ) -> Frame:
     """Collective."""
-    comm = job.comm
+    comm, earlier = job.comm, TextForm(**recorded.get("form", {}))
     # A file with few rows may not show that it has a header, so the largest one teaches the names.
     largest = comm.on_root(lambda: max(files, key=lambda file: os.path.getsize(file.path)))
-    leader = comm.on_root(lambda: _plan(largest, options, names, comm.size > 1))
+    leader = comm.on_root(lambda: _plan(largest, options, earlier, names, comm.size > 1))
     if leader and leader.dialect and leader.dialect.named:
         names = leader.dialect.names
 
     def plan_of(file: DataFile) -> Plan | None:
-        return leader if file == largest else _plan(file, options, names, comm.size > 1, leader)
+        if file == largest:
+            return leader
+        return _plan(file, options, earlier, names, comm.size > 1, leader)
 
     found = inspect_all(comm, plan_of, files)
     plans = [plan for plan in found if plan]
@@ -88,25 +92,36 @@ def read_text(
         job.progress.warn(note)
     need = sum(plan.size * plan.expansion for plan in plans) / comm.size
     job.require_memory(need, f"Reading {source.name}", REMEDY)
-    source.untyped = True
-    read = _read_delimited if plans[0].dialect else _read_libsvm
-    return read(job, plans, options, source, advance)
+    source.untyped, source.form = True, (leader or plans[0]).form
+    if plans[0].dialect:
+        return _read_delimited(job, plans, source, advance, recorded)
+    return _read_libsvm(job, plans, source, advance)
 
 
 def _plan(
     data: DataFile,
     options: ReadOptions,
+    earlier: TextForm,
     names: Sequence[str],
     exact_size: bool,
     leader: Plan | None = None,
 ) -> Plan | None:
-    file = TextFile.inspect(data.path, check_encoding(options.encoding))
-    offset = _after_lines(file, options.skip_rows)
+    encoding, asked = check_encoding(options.encoding), options
+    file = TextFile.inspect(data.path, encoding, earlier.encoding)
+    options = fitting_options(file, options, earlier)
+    above = file.first_lines(options.skip_rows)
+    offset = len(above)
+    form = TextForm(
+        header=earlier.header if options.header is None else options.header,
+        encoding=encoding or earlier.encoding,
+        skip_rows=options.skip_rows,
+        skipped_checksum=zlib.crc32(above),
+    )
     head = file.head(offset)
     text = file.text(head)
     lines = text.split("\n")
     content = list(islice((line for line in lines if line.strip()[:1] not in "#"), SAMPLE_ROWS))
-    pairs = sum(map(_is_libsvm, content))
+    pairs = sum(map(is_libsvm, content))
     alone = sum(len(line.split()) == 1 and not re.search("[,;|:]", line) for line in content)
     libsvm = not options.sep and pairs >= max((len(content) - alone) / 2, 1)
     if leader and content and libsvm == bool(leader.dialect):
@@ -114,14 +129,19 @@ def _plan(
             raise InputError(f"{leader.data.path} and {data.path} are not of one format.")
         libsvm = True
     dialect, skipped, line = None, [], options.skip_rows + 1
+    if options.skip_rows != asked.skip_rows:
+        skipped.append(f"Skipped {data.path} up to line {options.skip_rows}, as in training.")
     if libsvm:
         cost = BYTES_PER_PAIR * count(head, b":")
     else:
-        if not (dialect := find_dialect(text, data.path, options, names)):
+        if not (dialect := find_dialect(text, data.path, options, names, earlier)):
             return None
         if leader and not leader.dialect:
             return None
-        skipped = [
+        form.separator, form.width = dialect.separator, len(dialect.names)
+        form.sep = dialect.separator if options.sep else None
+        form.names = dialect.names if dialect.named else ()
+        skipped += [
             f"Skipped {data.path}, line {line + index}, above the table: "
             f"{lines[index].strip()[:60]!r}."
             for index in dialect.skipped
@@ -130,17 +150,8 @@ def _plan(
         line += dialect.body
         cost = BYTES_PER_CELL * len(dialect.names) * count(head, b"\n")
     size = file.size() if exact_size or not file.streamed else os.path.getsize(data.path) + offset
-    return Plan(data, file, dialect, offset, line, max(size - offset, 0), cost / len(head), skipped)
-
-
-def _is_libsvm(line: str) -> bool:
-    words = line.partition("#")[0].split()[1:]
-    return bool(LIBSVM_LINE.match(line)) and sum(":" in word for word in words) >= 0.6 * len(words)
-
-
-def _after_lines(file: TextFile, lines: int) -> int:
-    each = (line for block in file.lines(0, None) for line in block.split(b"\n")[:-1])
-    return sum(len(line) + 1 for line in islice(each, lines))
+    size, expansion = max(size - offset, 0), cost / len(head)
+    return Plan(data, file, dialect, offset, line, size, expansion, skipped, form)
 
 
 def _parse_ranges(
@@ -186,15 +197,19 @@ def _attempt(
 
 
 def _read_delimited(
-    job: Job, plans: list[Plan], options: ReadOptions, source: Source, advance: Advance
+    job: Job, plans: list[Plan], source: Source, advance: Advance, recorded: Recorded
 ) -> Frame:
     from lowrank_io.reading.text.delimited import Rows, parse_block
 
     comm, dialects = job.comm, [plan.dialect for plan in plans if plan.dialect]
     names = common_names([plan.data for plan in plans], [dialect.names for dialect in dialects])
-    marks = set().union(*(dialect.marks for dialect in dialects))
-    unproven = ".," if dialects[0].separator == ";" else "."
-    source.marks = options.decimal or "".join(sorted(marks)) or unproven
+    proven = "".join(sorted(set().union(*(dialect.marks for dialect in dialects))))
+    source.decimal = source.decimal or proven or None
+    usual = (
+        "." if dialects[0].separator != ";" else "," if any(d.marked for d in dialects) else ".,"
+    )
+    source.marks = source.decimal or usual
+    source.recall(recorded)  # before parsing, which makes numbers of plain cells
     for dialect in dialects:
         dialect.marks = set(source.marks)
 
@@ -225,9 +240,7 @@ def _read_delimited(
     return Frame(comm, columns, named=dialects[0].named, source=source)
 
 
-def _read_libsvm(
-    job: Job, plans: list[Plan], options: ReadOptions, source: Source, advance: Advance
-) -> Frame:
+def _read_libsvm(job: Job, plans: list[Plan], source: Source, advance: Advance) -> Frame:
     from lowrank_io.reading.text.libsvm import SparseRows, parse_block
 
     def parse(plan: Plan, line: int, block: bytes) -> SparseRows:
