@@ -117,7 +117,7 @@ def rate(stage: str) -> Figures:
     from psvm_mpi.kernel.definitions import Kernel, prepare
     from psvm_mpi.kernel.matrix import KernelMatrix
     from psvm_mpi.solver.low_rank.icf import Factor
-    from psvm_mpi.solver.low_rank.newton import Lines
+    from psvm_mpi.solver.low_rank.newton import StoredFactor
 
     rows, rank = 100_000, 1000
     operations, X = rows * rank**2, generated(rows).X
@@ -133,7 +133,7 @@ def rate(stage: str) -> Figures:
             factor = Factor(job, matrix, np.arange(rows), rank)
             seconds, _ = timed(lambda: factor.grow(rank, 0, 0, lambda: None))
             if stage == "gram":
-                lines = Lines(job, factor.lines, factor.diagonal)
+                lines = StoredFactor(job, factor.Gt, factor.diagonal)
                 seconds = min(timed(lambda: lines.weighted_gram(np.ones(rows)))[0] for _ in "12")
     return {"seconds": seconds, "GFLOP/s": operations / seconds / 1e9}
 

@@ -54,14 +54,14 @@ def evaluate(
 ) -> None:
     """Evaluate the kernel between rows[first:last] and all points, over `width` columns.
 
-    Both are (values, columns, starts, offsets), as in `Rows`. `block` is flat, a line for each
+    Both are (values, columns, starts, offsets), as in `Rows`. `block` is flat, a run for each
     point, padded to whole panels; with `add_block` it brings the products of other columns.
     With no `weights` the values go into `block`; else their weighted sum is added to `sums`.
     """
     values, columns, starts, offsets = rows
     point_values, point_columns, point_starts, point_offsets = points
     dense, dense_points = len(starts) == 0, len(point_starts) == 0
-    line = (last - first + LANES - 1) // LANES * LANES
+    stride = (last - first + LANES - 1) // LANES * LANES
     buffer = np.zeros((width + 3) * LANES, values.dtype)
     aligned = buffer[(64 - np.intp(buffer.ctypes.data) % 64) // buffer.itemsize :]
     scratch, panel = aligned[:LANES], aligned[LANES:]
@@ -83,7 +83,7 @@ def evaluate(
         # Two points at a time, so that neither waits for its own previous addition.
         for p in range(0, len(point_offsets), 2):
             q = min(p + 1, len(point_offsets) - 1)
-            at_p, at_q = p * line + top - first, q * line + top - first
+            at_p, at_q = p * stride + top - first, q * stride + top - first
             x, y = row_offsets + point_offsets[p], row_offsets + point_offsets[q]
             if add_block:
                 x, y = x + load(block, at_p), y + load(block, at_q)

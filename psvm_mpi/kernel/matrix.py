@@ -62,7 +62,7 @@ class KernelMatrix:
         return values
 
     def values(self, points: Rows, out: Array | None = None) -> Array:
-        """Return the whole points × rows matrix, with its lines padded to whole panels."""
+        """Return the whole points × rows matrix, with each row padded to whole panels."""
         block = np.empty((len(points), padded(len(self))), self.rows.dtype) if out is None else out
 
         def fill(part: slice) -> None:
@@ -95,9 +95,9 @@ class KernelMatrix:
             buffer = np.empty(size * TILE_ROWS * two_passes, self.rows.dtype)
             for tile in tiles(count, step):
                 part = slice(own.start + tile.start, own.start + tile.stop)
-                line = padded(tile.stop - tile.start) * two_passes
+                stride = padded(tile.stop - tile.start) * two_passes
                 for (some, scales), panel_points in zip(batches, panel_parts, strict=True):
-                    block = buffer[: len(some) * line].reshape(len(some), line)
+                    block = buffer[: len(some) * stride].reshape(len(some), stride)
                     self._evaluate(some, panel_points, part, block, scales, sums)
 
         self.threads.split(add, len(self), THREAD_FROM_VALUES // len(points))

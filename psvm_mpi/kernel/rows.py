@@ -80,16 +80,19 @@ def stack(parts: Sequence[Rows]) -> Rows:
     return Rows(values, columns, starts, offsets, parts[0].width)
 
 
-def allgather_rows(comm: Comm, rows: Rows, table: Array) -> tuple[Rows, Array]:
-    """Give every rank all ranks' rows and their table's columns, in rank order. Collective."""
+def allgather_rows(comm: Comm, rows: Rows, *fields: Array) -> tuple[Any, ...]:
+    """Give every rank all ranks' rows, in rank order, and then each of their fields. Collective."""
     if comm.size == 1:
-        return rows, table
+        return rows, *fields
     counts, entries = comm.stack(np.array([len(rows), len(rows.values)])).T
-    lengths = rows.offsets if rows.dense else np.diff(rows.starts)
-    lines = comm.concatenate(np.vstack([rows.offsets, lengths, table], dtype=float).T, counts).T
-    values, offsets = comm.concatenate(rows.values, entries), lines[0].astype(rows.dtype)
+    fields = (rows.offsets, rows.offsets if rows.dense else np.diff(rows.starts), *fields)
+    records = np.empty(len(rows), [("", field.dtype, field.shape[1:]) for field in fields])
+    for name, field in zip(names := records.dtype.names or (), fields, strict=True):
+        records[name] = field
+    records = comm.concatenate(records, counts)  # one message for all fields
+    offsets, lengths, *gathered = (records[name].copy() for name in names)
     columns, starts = NO_COLUMNS, NO_STARTS
     if not rows.dense:
-        columns, starts = comm.concatenate(rows.columns, entries), csr.offsets(lines[1].astype(int))
-    table = np.ascontiguousarray(lines[2] if table.ndim == 1 else lines[2:])
-    return Rows(values, columns, starts, offsets, rows.width), table
+        columns, starts = comm.concatenate(rows.columns, entries), csr.offsets(lengths)
+    values = comm.concatenate(rows.values, entries)
+    return Rows(values, columns, starts, offsets, rows.width), *gathered

@@ -53,23 +53,23 @@ class Problem:
         support = abs(beta) > threshold
         return support, support & (abs(beta) >= self.cost - threshold)
 
-    def violation(self, prices: Array) -> Array:
+    def violation(self, errors: Array) -> Array:
         """Return how much each row would gain by leaving β = 0, given target − f."""
         return (
-            np.where(self.two_sided, abs(prices), prices * np.sign(self.upper + self.lower))
+            np.where(self.two_sided, abs(errors), errors * np.sign(self.upper + self.lower))
             - self.epsilon
         )
 
-    def balanced(self, comm: Comm, beta: Array, prices: Array) -> Array:
+    def balanced(self, comm: Comm, beta: Array, errors: Array) -> Array:
         """Make Σβ the total by moving the free rows, then those that gain most. Collective."""
         shortfall = self.total(comm) - comm.sum(beta.sum())
         if abs(shortfall) <= 1e-13 * comm.sum(abs(beta).sum()):
             return beta
         bound = self.upper if shortfall > 0 else self.lower
         room, amount = abs(bound - beta), abs(shortfall)
-        high = comm.max(abs(prices).max(initial=0)) * 4 + 1e-300
+        high = comm.max(abs(errors).max(initial=0)) * 4 + 1e-300
         free = (beta != 0) & (abs(beta) < self.cost)
-        priority, low = np.where(free, high / 2, np.sign(shortfall) * prices), -high
+        priority, low = np.where(free, high / 2, np.sign(shortfall) * errors), -high
         for _ in range(BISECTIONS):
             middle = (low + high) / 2
             enough = comm.sum(room @ (priority > middle)) >= amount
@@ -83,7 +83,7 @@ class Problem:
 def for_task(options: Options, y: Array, weights: Array) -> Problem:
     """Return the problem at C = 1. In classification y marks the positive rows, and β is ±α."""
     if options.task == "regress":
-        return Problem(y, -weights, weights, epsilon=options.epsilon, two_sided=True)
+        return Problem(y.astype(float), -weights, weights, epsilon=options.epsilon, two_sided=True)
     if options.task == "one-class":
         return Problem(np.zeros_like(weights), np.zeros_like(weights), weights, options.nu)
     return Problem(np.where(y, 1.0, -1.0), np.where(y, 0.0, -weights), np.where(y, weights, 0.0))

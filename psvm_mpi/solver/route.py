@@ -93,29 +93,29 @@ class _Solver:
 
         low_rank.grow(plan.starting_rank(refining=True), checkpoint, saved)
         solution = low_rank.sketch(problem, checkpoint)
-        prices = problem.target - solution.decisions
-        violation = problem.violation(prices)
+        errors = problem.target - solution.decisions
+        violation = problem.violation(errors)
         support_vectors = comm.sum(np.count_nonzero(violation > 0))
         if not plan.refines(support_vectors, self._work):
             return None
 
-        doubt = comm.sum(problem.cost @ low_rank.factor.residual) / plan.rows / TRUSTED_RESIDUAL
+        roughness = comm.sum(problem.cost @ low_rank.factor.residual) / plan.rows / TRUSTED_RESIDUAL
         slow = support_vectors * self._work > WORTH_SOLVING * low_rank.factor.rank**2
-        if doubt >= 1 or not (slow or self._matrix.kernel.kind == POLYNOMIAL):
+        if roughness >= 1 or not (slow or self._matrix.kernel.kind == POLYNOMIAL):
             likely = violation > -LIKELY_WITHIN * comm.sum(abs(violation).sum()) / plan.rows
-            return Start(low_rank.figures(solution), zero, prices, likely)
-        gap = START_GAP * max(doubt, 1e-4)
+            return Start(low_rank.figures(solution), zero, errors, likely)
+        gap = START_GAP * max(roughness, 1e-4)
         solution = low_rank.solve(problem, checkpoint, saved, gap, ridge=True)
-        prices = problem.target - solution.decisions
-        beta = self._rounded(problem, solution.beta, prices, 1.5 * math.sqrt(gap))
-        return Start(low_rank.figures(solution), beta, prices)
+        errors = problem.target - solution.decisions
+        beta = self._rounded(problem, solution.beta, errors, 1.5 * math.sqrt(gap))
+        return Start(low_rank.figures(solution), beta, errors)
 
-    def _rounded(self, problem: Problem, beta: Array, prices: Array, share: float) -> Array:
+    def _rounded(self, problem: Problem, beta: Array, errors: Array, share: float) -> Array:
         """Move each β that is within `share` of zero or of its bound there."""
         size, cost = abs(beta), problem.cost
         # Where no β comes near its bound, small is measured against the largest.
         largest = self._job.comm.max(size.max(initial=0))
-        inside = problem.violation(prices) < -self._plan.options.tol
+        inside = problem.violation(errors) < -self._plan.options.tol
         unit = np.where(inside, cost, np.minimum(cost, largest))
         beta = np.where(size > (1 - share) * cost, np.sign(beta) * cost, beta)
         return beta * (size > share * unit)

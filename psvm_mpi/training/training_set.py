@@ -31,7 +31,7 @@ from psvm_mpi.solver.route import solve_path
 from psvm_mpi.solver.solution import Solution
 from psvm_mpi.training.calibration import fit_sigmoids, pairs_of_class
 from psvm_mpi.training.figures import combine
-from psvm_mpi.training.one_vs_one import ID, LABEL, WEIGHT, OneAgainstOne
+from psvm_mpi.training.one_vs_one import OneAgainstOne, Targets
 
 CALIBRATION_FOLDS = 5
 
@@ -75,7 +75,7 @@ class TrainingSet:
         """Return a model for each C in `costs`, which should ascend."""
         examples, comm = self.examples, job.comm
         ids = examples.frame.first + np.arange(len(examples.y))
-        table = np.stack([ids, examples.y, row_costs(examples, self.options)])
+        table = Targets(ids, examples.y, row_costs(examples, self.options))
         rows = self._prepare(job, table, costs)
         sigmoids: Any = [None] * len(costs)
         if self.options.probability:
@@ -121,10 +121,10 @@ class TrainingSet:
             "options": stored,
         }
 
-    def _prepare(self, job: Job, table: Array, costs: list[float]) -> Rows:
+    def _prepare(self, job: Job, table: Targets, costs: list[float]) -> Rows:
         comm = job.comm
         _, rows = prepare(
-            comm, self.kernel, self.X, self.rounding_weight(table[WEIGHT], max(costs))
+            comm, self.kernel, self.X, self.rounding_weight(table.weights, max(costs))
         )
         with np.errstate(over="ignore"):
             largest = comm.max(abs(self.kernel.diagonal(rows)).max(initial=0))
@@ -140,21 +140,21 @@ class TrainingSet:
         return rows
 
     def _solve(
-        self, job: Job, rows: Rows, table: Array, costs: list[float], checkpoint: Checkpoint
+        self, job: Job, rows: Rows, table: Targets, costs: list[float], checkpoint: Checkpoint
     ) -> list[list[Solution]]:
         options, classes = self.options, self.examples.classes
         if classes:
             return OneAgainstOne(self.kernel, costs, options).solve(
                 job, rows, table, len(classes), checkpoint
             )
-        ids, problem = table[ID].astype(np.int64), for_task(options, table[LABEL], table[WEIGHT])
+        ids, problem = table.ids, for_task(options, table.labels, table.weights)
         return [
             [s]
             for s in solve_path(job, self.kernel, rows, ids, problem, costs, options, checkpoint)
         ]
 
     def _calibrate(
-        self, job: Job, rows: Rows, table: Array, costs: list[float], checkpoint: Checkpoint
+        self, job: Job, rows: Rows, table: Targets, costs: list[float], checkpoint: Checkpoint
     ) -> Tree:
         """Fit the sigmoids to each row's decision values in a model that did not see it."""
         comm, codes = job.comm, self.examples.y
@@ -164,11 +164,11 @@ class TrainingSet:
         with job.stage("calibration", "Calibration") as advance:
             for fold in range(CALIBRATION_FOLDS):
                 seen, held = np.flatnonzero(fold_of != fold), fold_of == fold
-                step, part = checkpoint.part(f"fold-{fold}"), table[:, seen]
+                step, part = checkpoint.part(f"fold-{fold}"), table.take(seen)
                 path = self._solve(job.subtask(), rows.take(seen), part, costs, step)
                 for values, solutions in zip(decisions, path, strict=True):
                     machine = Machine.assemble(
-                        comm, self.kernel, self.X, table[ID], codes, solutions
+                        comm, self.kernel, self.X, table.ids, codes, solutions
                     )
                     for code, pairs in enumerate(own_pairs):
                         members = np.flatnonzero(held & (codes == code))
@@ -180,6 +180,6 @@ class TrainingSet:
                 advance((fold + 1) / CALIBRATION_FOLDS, f"fold {fold + 1}")
             return {
                 "sigmoids": np.array(
-                    [fit_sigmoids(comm, d, codes, table[WEIGHT]) for d in decisions]
+                    [fit_sigmoids(comm, d, codes, table.weights) for d in decisions]
                 )
             }

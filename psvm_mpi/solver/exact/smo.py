@@ -1,8 +1,11 @@
 """Sequential minimal optimisation of one working set, with LIBSVM's second-order choice.
 
-With r = target − Kβ, raising βᵢ pays upᵢ = rᵢ ∓ ε, and lowering βⱼ costs lowⱼ = rⱼ ± ε; a bound
-makes the price infinite. β is optimal when max(up) − min(low), the gap, is under the tolerance.
+With r = target − Kβ, the objective falls at the slope upᵢ = rᵢ ∓ ε as βᵢ rises, and rises at
+lowⱼ = rⱼ ± ε as βⱼ falls; a bound makes the slope infinite. β is optimal when max(up) − min(low),
+the gap, is under the tolerance.
 """
+
+from typing import Any
 
 import numpy as np
 
@@ -16,19 +19,19 @@ CRUMB = 1e-11  # a β this near its bound, relatively, would count as free and s
 
 
 @compiled(inline="always")
-def _surcharges(beta: float, lower: float, upper: float, epsilon: float) -> tuple[float, float]:
+def _slope_offsets(beta: float, lower: float, upper: float, epsilon: float) -> tuple[float, float]:
     up = -np.inf if beta >= upper else (epsilon if beta < 0 else -epsilon)
     low = np.inf if beta <= lower else (-epsilon if beta > 0 else epsilon)
     return up, low
 
 
 @compiled()
-def prices(table: Array, epsilon: float) -> Array:
-    """Return up and −low for a table whose lines are β, r, lower and upper."""
-    result = np.empty((2, table.shape[1]))
-    for row in range(table.shape[1]):
-        up, low = _surcharges(table[0, row], table[2, row], table[3, row], epsilon)
-        result[0, row], result[1, row] = table[1, row] + up, -(table[1, row] + low)
+def slopes(beta: Array, residual: Array, lower: Array, upper: Array, epsilon: float) -> Array:
+    """Return up and −low, stacked."""
+    result = np.empty((2, len(beta)))
+    for row in range(len(beta)):
+        up, low = _slope_offsets(beta[row], lower[row], upper[row], epsilon)
+        result[0, row], result[1, row] = residual[row] + up, -(residual[row] + low)
     return result
 
 
@@ -41,19 +44,19 @@ def _key(score: float, index: int) -> np.int32:
 
 @compiled(fastmath={"contract"})
 def optimise(
-    K: Array, table: Array, epsilon: float, level: float, tolerance: float, steps: int
+    K: Array, variables: Any, epsilon: float, bias: float, tolerance: float, steps: int
 ) -> tuple[Array, float, int]:
-    """Improve the table's β until the gap is under `tolerance`, in at most `steps` steps.
+    """Improve the β of some `Variables` until the gap is under `tolerance`, or for `steps` steps.
 
-    `level` is a guess at the bias; prices are held relative to it, in K's precision.
-    Returns the new β, a better level, and the steps taken.
+    `bias` is a guess; slopes are held relative to it, in K's precision.
+    Returns the new β, a better bias, and the steps taken.
     """
-    size, real = table.shape[1], K.dtype.type
-    beta, lower, upper = table[0].copy(), table[2], table[3]
+    start, residual, lower, upper = variables
+    beta, size, real = start.copy(), len(start), K.dtype.type
     r, up, low, diagonal = np.empty((4, size), K.dtype)
     for k in range(size):
-        r[k], diagonal[k] = table[1, k] - level, K[k, k]
-        up[k], low[k] = _surcharges(beta[k], lower[k], upper[k], epsilon)
+        r[k], diagonal[k] = residual[k] - bias, K[k, k]
+        up[k], low[k] = _slope_offsets(beta[k], lower[k], upper[k], epsilon)
 
     i = j = 0
     move = shift = real(0)
@@ -62,7 +65,7 @@ def optimise(
         for k in range(size):
             r[k] -= move * (Ki[k] - Kj[k]) + shift
             best = max(best, _key(r[k] + up[k], k))
-        level += shift
+        bias += shift
         i = int(best & INDEX_MASK)
         top, Ki, own = r[i] + up[i], K[i], diagonal[i]
 
@@ -76,7 +79,7 @@ def optimise(
         j = int(best & INDEX_MASK)
         gain = top - (r[j] + low[j])
         if step == steps or not gain > 0 or np.int32(widest).view(np.float32) < tolerance:
-            return beta, level, step
+            return beta, bias, step
 
         # A step stops at zero, where ε changes sign.
         ceiling = 0.0 if beta[i] < 0 else upper[i]
@@ -87,6 +90,6 @@ def optimise(
         beta[i] = ceiling if reach >= ceiling - beta[i] else beta[i] + length
         beta[j] = floor if reach >= beta[j] - floor else beta[j] - length
         for k in (i, j):
-            up[k], low[k] = _surcharges(beta[k], lower[k], upper[k], epsilon)
+            up[k], low[k] = _slope_offsets(beta[k], lower[k], upper[k], epsilon)
         move, shift = real(length), top - gain / real(2)
-    return beta, level, steps
+    return beta, bias, steps

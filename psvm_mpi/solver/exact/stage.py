@@ -27,7 +27,7 @@ DRAFT_ERROR = 100
 class Start:
     figures: dict[str, Any]  # of stages 1 and 2
     beta: Array  # within its bounds, but perhaps not balanced
-    prices: Array  # target − f, which says where to balance it
+    errors: Array  # target − f, which says where to balance it
     likely: Array | None = None  # support vectors
 
 
@@ -95,6 +95,6 @@ class Refiner:
         self._draft = Refinement(
             comm, self._draft_matrix, problem, self._plan.cache_bytes, self._plan.options.tol
         )
-        self._draft.start_from(problem.balanced(comm, start.beta, start.prices), report)
+        self._draft.start_from(problem.balanced(comm, start.beta, start.errors), report)
         self._draft.run(report, start.likely)
         return self._draft

@@ -1,4 +1,4 @@
-"""Choosing a working set, and applying its kernel lines to all rows.
+"""Choosing a working set, and applying its kernel columns to all rows.
 
 A working set is the ranks' `members`, which are local row numbers, in rank order.
 """
@@ -15,19 +15,19 @@ from psvm_mpi.kernel.rows import Rows
 WORK_OF_READING, WORK_OF_STORING = 40, 250
 
 
-def choose(comm: Comm, prices: Array, highest: Array, kept: Array, size: int) -> Array:
+def choose(comm: Comm, slopes: Array, highest: Array, kept: Array, size: int) -> Array:
     """Return the worst violators in each direction, then the `kept` rows: at most `size` in all.
 
-    `prices` are those of `smo.prices`, and `highest` their maxima over all ranks. Collective.
+    `slopes` are those of `smo.slopes`, and `highest` their maxima over all ranks. Collective.
     """
-    prices[:, kept] = -np.inf
-    rows = prices.shape[1]
-    # With many ranks, each offers a few times its share, so that the gather does not grow.
+    slopes[:, kept] = -np.inf
+    rows = slopes.shape[1]
+    # With many ranks, each offers a few times its part, so that the gather does not grow.
     places = min(size // 2, 1 + 2 * size // comm.size)
     offer = min(rows, places)
-    best = np.argpartition(prices, -offer)[:, -offer:] if rows else np.empty((2, 0), np.intp)
+    best = np.argpartition(slopes, -offer)[:, -offer:] if rows else np.empty((2, 0), np.intp)
     mine = np.full((2, places + 1), -np.inf)
-    mine[:, :offer], mine[:, -1] = prices[[[0], [1]], best], len(kept)
+    mine[:, :offer], mine[:, -1] = slopes[[[0], [1]], best], len(kept)
     offers = comm.stack(mine)
     wanted, first = (size - int(offers[:, 0, -1].sum())) // 2, comm.rank * places
     offered = offers[..., :-1].transpose(1, 0, 2).reshape(2, -1)
@@ -39,10 +39,10 @@ def choose(comm: Comm, prices: Array, highest: Array, kept: Array, size: int) ->
     return np.concatenate([np.flatnonzero(chosen), kept])
 
 
-class KernelLines:
-    """Adds working sets' kernel lines to the residuals, and keeps the lines once that pays.
+class KernelCache:
+    """Adds working sets' kernel columns to the residuals, and keeps them once that pays.
 
-    Wide rows' lines are kept from the start. Narrower ones are quicker to compute twice than to
+    Wide rows' columns are kept from the start. Narrower ones are quicker to compute twice than to
     store, so they are kept only when the same members keep moving. A full cache is given up.
     """
 
@@ -50,18 +50,20 @@ class KernelLines:
         """Collective."""
         self._matrix, self._work, self._capacity = matrix, work, 0
         if work > WORK_OF_READING:
-            line = max(1, comm.max(padded(len(matrix))) * matrix.rows.dtype.itemsize)
-            self._capacity = min(comm.sum(len(matrix)), cache_bytes // line)
+            column_bytes = max(1, comm.max(padded(len(matrix))) * matrix.rows.dtype.itemsize)
+            self._capacity = min(comm.sum(len(matrix)), cache_bytes // column_bytes)
         self._seen: set[int] = set()
         self._moves = 0
         self._slots: dict[int, int] = {}
-        self._lines: Array | None = None
+        self._columns: Array | None = None
 
     @property
     def cached(self) -> bool:
         """The same on all ranks."""
         repeats = max(1.0, self._moves / max(1, len(self._seen)))
-        pays = self._lines is not None or repeats * (self._work - WORK_OF_READING) > WORK_OF_STORING
+        pays = (
+            self._columns is not None or repeats * (self._work - WORK_OF_READING) > WORK_OF_STORING
+        )
         return pays and len(self._seen) < self._capacity
 
     def add(self, points: Rows, names: Array, weights: Array, sums: Array) -> None:
@@ -71,33 +73,33 @@ class KernelLines:
             self._seen.update(keys)
             self._moves += len(keys)
         if not self.cached:
-            self._lines = None
+            self._columns = None
             return matrix.add_product(points, weights, sums)
-        if self._lines is None:
-            self._lines = np.empty((self._capacity, padded(len(matrix))), matrix.rows.dtype)
-        lines, used = self._lines, len(slots)
+        if self._columns is None:
+            self._columns = np.empty((self._capacity, padded(len(matrix))), matrix.rows.dtype)
+        columns, used = self._columns, len(slots)
         new = np.flatnonzero([key not in slots for key in keys])
-        matrix.values(points.take(new), lines[used : used + len(new)])
+        matrix.values(points.take(new), columns[used : used + len(new)])
         slots.update(zip(names[new].tolist(), range(used, used + len(new)), strict=True))
         wanted = np.array([slots[key] for key in keys], np.intp)
         matrix.threads.split(
-            lambda part: _add_lines(lines, wanted, weights, part.start, sums[part]),
+            lambda part: _add_columns(columns, wanted, weights, part.start, sums[part]),
             len(sums),
             THREAD_FROM_VALUES // max(1, len(keys)),
         )
 
 
 @compiled(fastmath=REORDER)
-def _add_lines(lines: Array, slots: Array, weights: Array, first: int, sums: Array) -> None:
-    """Four lines at a time, which keeps memory busier than one."""
+def _add_columns(columns: Array, slots: Array, weights: Array, first: int, sums: Array) -> None:
+    """Four columns at a time, which keeps memory busier than one."""
     whole = len(slots) // 4 * 4
     for k in range(0, whole, 4):
-        a, b = lines[slots[k], first:], lines[slots[k + 1], first:]
-        c, d = lines[slots[k + 2], first:], lines[slots[k + 3], first:]
+        a, b = columns[slots[k], first:], columns[slots[k + 1], first:]
+        c, d = columns[slots[k + 2], first:], columns[slots[k + 3], first:]
         u, v, w, x = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
         for row in range(len(sums)):
             sums[row] += u * a[row] + v * b[row] + w * c[row] + x * d[row]
     for k in range(whole, len(slots)):
-        a = lines[slots[k], first:]
+        a = columns[slots[k], first:]
         for row in range(len(sums)):
             sums[row] += weights[k] * a[row]

@@ -36,43 +36,41 @@ class Factor:
     """A factorization that can be grown. All methods are collective."""
 
     def __init__(self, job: Job, matrix: KernelMatrix, ids: Array, capacity: int) -> None:
-        """`ids` are the local rows' global numbers, ascending; the rank cannot pass `capacity`."""
+        """`ids` are the local rows' global numbers, ascending; p cannot pass `capacity`."""
         self._job, self._matrix, self._ids = job, matrix, ids
-        # Pages are only touched as the rank grows. Line 0 is for the bias.
-        self._lines = np.empty((capacity + 1, len(ids)), matrix.rows.dtype)
-        self._lines[0] = 1
+        # Pages are only touched as p grows. Row 0 is for the bias.
+        self._Gt = np.empty((capacity + 1, len(ids)), matrix.rows.dtype)
+        self._Gt[0] = 1
         self.diagonal = matrix.kernel.diagonal(matrix.rows)
         self.residual = np.maximum(self.diagonal, 0)
         self._noise = NOISE[matrix.rows.dtype] * self.residual
         self.pivots = np.empty(0, np.int64)  # global numbers, the same on all ranks
         self._measure()
-        self.history = [(0, self.trace)]  # (rank, residual trace)
+        self.history = [(0, self.trace)]  # (p, residual trace)
 
     @property
     def rank(self) -> int:
         return len(self.pivots)
 
     @property
-    def lines(self) -> Array:
+    def Gt(self) -> Array:
         """[1, H]ᵀ for the local rows."""
-        return self._lines[: self.rank + 1]
+        return self._Gt[: self.rank + 1]
 
     @property
     def exhausted(self) -> bool:
         """Whether all that is left of the residual is rounding error."""
         return self._usable_trace <= 0
 
-    def grow(
-        self, rank: int, trace: float, seed: int | None, after_round: Callable[[], None]
-    ) -> None:
-        """Add pivots until `rank` or `trace` is reached; greedy ones if there is no seed."""
+    def grow(self, p: int, trace: float, seed: int | None, after_round: Callable[[], None]) -> None:
+        """Add pivots until the factor's rank is `p` or `trace` is reached; greedy with no seed."""
         attempt = 0
-        while self.rank < rank and self.trace > trace and not self.exhausted:
+        while self.rank < p and self.trace > trace and not self.exhausted:
             before = self.rank
             if seed is None:
                 self._add(self._largest(), np.zeros(1), 1)
             else:
-                self._add(*self._volunteers(rank - before, seed, attempt), rank - before)
+                self._add(*self._volunteers(p - before, seed, attempt), p - before)
             attempt = 0 if self.rank > before else attempt + 1
             after_round()
 
@@ -93,7 +91,7 @@ class Factor:
         """Return the local rows' c, zero off the pivots, with Σⱼ cⱼ k(xⱼ, x) = h(x)·w."""
         order, local = self.find(self.pivots)
         triangle = np.zeros((self.rank, self.rank))
-        triangle[:, order] = self.lines[1:, local]
+        triangle[:, order] = self.Gt[1:, local]
         coefficients = np.zeros(len(self._ids))
         if self.rank:
             coefficients[local] = lapack.dtrtrs(self._job.comm.sum(triangle), w)[0][order]
@@ -115,39 +113,39 @@ class Factor:
         self, local: Array, order: Array, most: int, least_share: float = LEAST_SHARE_LEFT
     ) -> None:
         """Try these rows as pivots, by ascending `order`, and take at most `most`."""
-        comm, rank = self._job.comm, self.rank
+        comm, p = self._job.comm, self.rank
         floors = np.maximum(least_share * self.residual[local], self._noise[local] / 10)
-        table = np.vstack([self._ids[local], order[: len(local)], floors, self.lines[1:, local]])
-        points, table = allgather_rows(comm, self._matrix.rows.take(local), table)
-        ranked = np.argsort(table[1], kind="stable")
-        points, table = points.take(ranked), table[:, ranked]
+        fields = self._ids[local], floors, self.Gt[1:, local].T.astype(float)
+        points, order, *rest = allgather_rows(
+            comm, self._matrix.rows.take(local), order[: len(local)], *fields
+        )
+        order = np.argsort(order, kind="stable")
+        points, (ids, floors, H) = points.take(order), (field[order] for field in rest)
 
         step: Any = None
         if comm.rank == 0:
-            block = (
-                self._matrix.on(points).values(points)[:, : len(points)] - table[3:].T @ table[3:]
-            )
-            taken, inverse = _factor_block(block, table[2].copy(), most)
-            step = taken, np.hstack([-inverse @ table[3:, taken].T, inverse])
+            block = self._matrix.on(points).values(points)[:, : len(points)] - H @ H.T
+            taken, inverse = _factor_block(block, floors, most)
+            step = taken, np.hstack([-inverse @ H[taken], inverse])
         taken, mixing = comm.broadcast(step)  # one rank decides, so that all agree to the bit
-        pivots = table[0, taken].astype(np.int64)
+        pivots = ids[taken]
         explained, trace = np.zeros(len(taken)), self.trace
         if len(taken):
-            explained += self._extend(self._matrix.tile(points.take(taken)), mixing, rank)
+            explained += self._extend(self._matrix.tile(points.take(taken)), mixing, p)
         self.pivots = np.append(self.pivots, pivots)
         # If none was fit to be a pivot, their residuals were rounding error.
         self.residual[self.find(pivots)[1] if len(taken) else local] = 0
         traces = np.maximum(trace - self._measure(explained).cumsum(), self.trace)
-        self.history += enumerate(traces.tolist(), rank + 1)
+        self.history += enumerate(traces.tolist(), p + 1)
 
-    def _extend(self, kernel_tile: Callable[[slice], Array], mixing: Array, rank: int) -> Any:
+    def _extend(self, kernel_tile: Callable[[slice], Array], mixing: Array, p: int) -> Any:
         """Write the new columns; return how much of the local trace each explains. Local."""
-        lines = self._lines[1 : 1 + rank + len(mixing)]
-        mixing = mixing.astype(lines.dtype)
+        Ht = self._Gt[1 : 1 + p + len(mixing)]
+        mixing = mixing.astype(Ht.dtype)
 
         def extend(tile: slice) -> Array:
-            lines[rank:, tile] = kernel_tile(tile)
-            lines[rank:, tile] = columns = mixing @ lines[:, tile]
+            Ht[p:, tile] = kernel_tile(tile)
+            Ht[p:, tile] = columns = mixing @ Ht[:, tile]
             return _subtract_squares(columns, self.residual[tile])
 
         size = TILE_ROWS * (16 if len(mixing) == 1 else 1)

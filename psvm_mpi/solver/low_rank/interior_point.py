@@ -6,6 +6,20 @@ Hᵀβ is one more residual for Newton's method to remove. The optimality condit
 
     Gz + ridge·β − target = λ − ξ        Gᵀβ = (total, w)        λ(x − lower) = ξ(upper − x) = 0
 
+With s = x − lower, t = upper − x, and μ in place of 0 on the right, Newton's equations are
+
+    GΔz + ridge·Δβ − Δλ + Δξ = target − Gz − ridge·β + λ − ξ
+    λΔx + sΔλ = μ − λs        −ξΔx + tΔξ = μ − ξt        GᵀΔβ − (0, Δw) = (total, w) − Gᵀβ
+
+The second and third give Δλ and Δξ from Δx, which leaves the first as
+
+    Δx = θ (ρ − GΔz − ridge·Δβ)      θ = 1 / (λ/s + ξ/t)      ρ = target − Gz − ridge·β + μ/s − μ/t
+
+Summed over a row's variables, Δβ = v − D GΔz, with D = Σθ / (1 + ridge·Σθ), the D of the PSVM
+paper, and v = Σθρ / (1 + ridge·Σθ). The last equation is then a system of only p + 1 unknowns:
+
+    (diag(0, I) + GᵀDG) Δz = Gᵀ(β + v) − (total, w)
+
 Steps are Mehrotra's predictor and corrector. The central path is weighted by each box's width.
 """
 
@@ -16,7 +30,7 @@ import numpy as np
 
 from lowrank_io.arrays import Array
 from lowrank_io.job import Job
-from psvm_mpi.solver.low_rank.newton import Lines, NewtonSystem
+from psvm_mpi.solver.low_rank.newton import NewtonSystem, StoredFactor
 from psvm_mpi.solver.problem import Problem
 
 STEP_SHARE = 0.99  # of the way to the boundary
@@ -46,9 +60,14 @@ class InteriorPoint:
     """All methods are collective unless they say otherwise."""
 
     def __init__(
-        self, job: Job, lines: Lines, problem: Problem, ridge: Array, start: Iterate | None = None
+        self,
+        job: Job,
+        G: StoredFactor,
+        problem: Problem,
+        ridge: Array,
+        start: Iterate | None = None,
     ) -> None:
-        self._comm, self._lines, self._ridge = job.comm, lines, ridge
+        self._comm, self._G, self._ridge = job.comm, G, ridge
         self._total = problem.total(job.comm)
         self.gaps: list[float] = []
         if problem.two_sided:
@@ -60,7 +79,7 @@ class InteriorPoint:
             self._target = problem.target[None]
         self._all_widths = 2 * self._comm.sum(self._width.sum())
         self.point = start or self._centre()
-        self.decisions = lines.expand(self.point.z)  # Gz
+        self.decisions = G.expand(self.point.z)  # Gz
         self._measure()
 
     @property
@@ -71,8 +90,8 @@ class InteriorPoint:
     def dual_residual(self) -> float:
         """Return ‖HHᵀβ + bias − target − λ + ξ‖, as the PSVM paper does."""
         beta, (lambdas, xis) = self.beta, self.point.multipliers
-        z = np.append(self.point.z[0], self._lines.project(beta)[1:])
-        residual = self._lines.expand(z) + self._ridge * beta - self._target - lambdas + xis
+        z = np.append(self.point.z[0], self._G.project(beta)[1:])
+        residual = self._G.expand(z) + self._ridge * beta - self._target - lambdas + xis
         return float(np.sqrt(self._comm.sum(np.vdot(residual, residual))))
 
     def step(self, mu_factor: float, enough: float = 0.0) -> bool:
@@ -82,7 +101,7 @@ class InteriorPoint:
         """
         point = self.point
         if self.gap < enough:
-            self._lines.sample_more()
+            self._G.sample_more()
         direction_to = self._linearise()
 
         affine = direction_to(0.0)
@@ -107,35 +126,35 @@ class InteriorPoint:
     def _centre(self) -> Iterate:
         spread = self._comm.sum(2 * np.vdot(self._width, abs(self._target))) / self._all_widths
         multipliers = np.maximum(-SIDES * self._target, 0) + (spread or 1.0)
-        return Iterate(np.stack([self._width / 2] * 2), multipliers, np.zeros(len(self._lines)))
+        return Iterate(np.stack([self._width / 2] * 2), multipliers, np.zeros(len(self._G)))
 
     def _linearise(self) -> Callable[[Array | float], Direction]:
         """Return the function from the slack × multiplier products aimed at to the Newton step."""
         point, beta = self.point, self.beta
         inverse_slacks = 1 / point.slacks
-        stiffness = point.multipliers * inverse_slacks
-        yields = 1 / (stiffness[0] + stiffness[1])
-        row_yields = yields.sum(axis=0)
-        damping = 1 / (1 + self._ridge * row_yields)
-        D = row_yields * damping
-        system = NewtonSystem(self._lines, D)
+        ratios = point.multipliers * inverse_slacks
+        theta = 1 / (ratios[0] + ratios[1])
+        row_theta = theta.sum(axis=0)
+        damping = 1 / (1 + self._ridge * row_theta)
+        D = row_theta * damping
+        system = NewtonSystem(self._G, D)
         residual = self._target - (self.decisions + self._ridge * beta)
         wanted = np.append(self._total, point.z[1:])
 
         def direction_to(products: Array | float) -> Direction:
-            pull = products * inverse_slacks
-            force = residual + pull[0] - pull[1]
-            free_move = (force * yields).sum(axis=0) * damping
-            right_side = self._lines.project(beta + free_move) - wanted
+            barrier = products * inverse_slacks
+            rho = residual + barrier[0] - barrier[1]
+            v = (rho * theta).sum(axis=0) * damping
+            right_side = self._G.project(beta + v) - wanted
             z = system.solve(right_side)
-            decisions = self._lines.expand(z)
-            if self._lines.sampling:  # the sample's curvature along the step, against the true one
+            decisions = self._G.expand(z)
+            if self._G.sampling:  # the sample's curvature along the step, against the true one
                 curvature = self._comm.sum(D @ decisions**2) + z[1:] @ z[1:]
                 if self._comm.any(abs(curvature - z @ right_side) > SAMPLE_ERROR * curvature):
-                    self._lines.sample_more()
-            moved = decisions + self._ridge * (free_move - D * decisions)
-            slacks = SIDES * ((force - moved) * yields)
-            multipliers = pull - point.multipliers - stiffness * slacks
+                    self._G.sample_more()
+            moved = decisions + self._ridge * (v - D * decisions)
+            slacks = SIDES * ((rho - moved) * theta)
+            multipliers = barrier - point.multipliers - ratios * slacks
             shrinking = min(
                 (slacks * inverse_slacks).min(initial=-1e-9),
                 (multipliers / point.multipliers).min(initial=-1e-9),

@@ -29,16 +29,16 @@ THREAD_FROM_VALUES = 2**19
 SAMPLED_ROWS, SAMPLED_ROWS_PER_COLUMN = 8192, 24
 
 
-class Lines:
-    """Gᵀ: a line for the bias, then one for each column of H."""
+class StoredFactor:
+    """G = [1, H] for the local rows, held as its transpose."""
 
     def __init__(
-        self, job: Job, lines: Array, squared_norms: Array, draws: Array | None = None
+        self, job: Job, Gt: Array, squared_norms: Array, draws: Array | None = None
     ) -> None:
         """`squared_norms` bounds each row of H; uniform `draws` allow sampling. Collective."""
-        self._job, self._lines, self._sizes, self._draws = job, lines, squared_norms, draws
-        self._rows = job.comm.sum(lines.shape[1])
-        self._sample_size = max(SAMPLED_ROWS, SAMPLED_ROWS_PER_COLUMN * len(lines))
+        self._job, self._Gt, self._sizes, self._draws = job, Gt, squared_norms, draws
+        self._rows = job.comm.sum(Gt.shape[1])
+        self._sample_size = max(SAMPLED_ROWS, SAMPLED_ROWS_PER_COLUMN * len(Gt))
 
     @property
     def sampling(self) -> bool:
@@ -48,26 +48,26 @@ class Lines:
         self._sample_size *= 4
 
     def __len__(self) -> int:
-        return len(self._lines)
+        return len(self._Gt)
 
     def expand(self, z: Array) -> Array:
         """Return Gz. Local."""
-        result = np.zeros(self._lines.shape[1])
-        self._split(lambda part: _combine(self._lines, z, part.start, result[part]))
+        result = np.zeros(self._Gt.shape[1])
+        self._split(lambda part: _combine(self._Gt, z, part.start, result[part]))
         return result
 
     def project(self, v: Array) -> Array:
         """Return Gᵀv. Collective."""
-        return self._job.comm.sum(sum(self._split(lambda p: _dots(self._lines, v[p], p.start))))
+        return self._job.comm.sum(sum(self._split(lambda p: _dots(self._Gt, v[p], p.start))))
 
     def weighted_gram(self, D: Array) -> Array:
         """Return GᵀDG, to the accuracy that a Newton step needs. Collective."""
         D = self._sampled(D) if self.sampling else D
-        share, total = D * self._sizes * self._rows, self._job.comm.sum(D.sum())
-        heavy = share > FLOAT32_TOTAL
-        counted = (share > NEGLIGIBLE) | (D * self._rows > NEGLIGIBLE * min(1.0, total))
+        load, total = D * self._sizes * self._rows, self._job.comm.sum(D.sum())
+        heavy = load > FLOAT32_TOTAL
+        counted = (load > NEGLIGIBLE) | (D * self._rows > NEGLIGIBLE * min(1.0, total))
         groups = (
-            (np.flatnonzero(counted & ~heavy), self._lines.dtype),
+            (np.flatnonzero(counted & ~heavy), self._Gt.dtype),
             (np.flatnonzero(heavy), float),
         )
         size = max(1024, 8 * len(self))
@@ -79,13 +79,11 @@ class Lines:
                 buffer = np.empty(len(self) * min(size, len(rows)), dtype)
                 for tile in tiles(len(rows), size):
                     scaled = buffer[: len(self) * (tile.stop - tile.start)].reshape(len(self), -1)
-                    _take_scaled(
-                        self._lines, rows[tile], np.sqrt(D[rows[tile]], dtype=dtype), scaled
-                    )
+                    _take_scaled(self._Gt, rows[tile], np.sqrt(D[rows[tile]], dtype=dtype), scaled)
                     gram += scaled @ scaled.T
             return gram
 
-        parts = self._job.threads.count if self._lines.size > THREAD_FROM_VALUES // 4 else 1
+        parts = self._job.threads.count if self._Gt.size > THREAD_FROM_VALUES // 4 else 1
         return self._job.comm.sum(sum(self._job.threads.map(product, range(parts))))
 
     def _sampled(self, D: Array) -> Array:
@@ -99,13 +97,13 @@ class Lines:
         return np.where(self._draws < chance, D / chance, 0)
 
     def _split(self, work: Callable[[slice], Any]) -> list[Any]:
-        return self._job.threads.split(work, self._lines.shape[1], THREAD_FROM_VALUES // len(self))
+        return self._job.threads.split(work, self._Gt.shape[1], THREAD_FROM_VALUES // len(self))
 
 
 class NewtonSystem:
-    def __init__(self, lines: Lines, D: Array) -> None:
+    def __init__(self, G: StoredFactor, D: Array) -> None:
         """Factor diag(0, I) + GᵀDG. Collective."""
-        core = lines.weighted_gram(D)
+        core = G.weighted_gram(D)
         diagonal = np.einsum("ii->i", core)
         diagonal[1:] += 1
         # A huge D can round the identity away; a damped step is then still a good one.
@@ -121,36 +119,36 @@ class NewtonSystem:
 
 
 @compiled(fastmath=REORDER)
-def _combine(lines: Array, z: Array, first: int, result: Array) -> None:
+def _combine(Gt: Array, z: Array, first: int, result: Array) -> None:
     for start in range(0, len(result), 2048):
         part = result[start : start + 2048]
-        for k in range(len(lines)):
-            line, weight = lines[k, first + start :], z[k]
+        for k in range(len(Gt)):
+            column, weight = Gt[k, first + start :], z[k]
             for row in range(len(part)):
-                part[row] += weight * line[row]
+                part[row] += weight * column[row]
 
 
 @compiled(fastmath=REORDER)
-def _dots(lines: Array, v: Array, first: int) -> Array:
-    dots = np.zeros(len(lines))
+def _dots(Gt: Array, v: Array, first: int) -> Array:
+    dots = np.zeros(len(Gt))
     for start in range(0, len(v), 4096):
         part = v[start : start + 4096]
-        for k in range(len(lines)):
-            line, total = lines[k, first + start :], 0.0
+        for k in range(len(Gt)):
+            column, total = Gt[k, first + start :], 0.0
             for row in range(len(part)):
-                total += line[row] * part[row]
+                total += column[row] * part[row]
             dots[k] += total
     return dots
 
 
 @compiled()
-def _take_scaled(lines: Array, rows: Array, scales: Array, result: Array) -> None:
+def _take_scaled(Gt: Array, rows: Array, scales: Array, result: Array) -> None:
     consecutive = rows[-1] - rows[0] == len(rows) - 1
-    for k in range(len(lines)):
+    for k in range(len(Gt)):
         if consecutive:
-            line = lines[k, rows[0] :]
+            column = Gt[k, rows[0] :]
             for j in range(len(rows)):
-                result[k, j] = line[j] * scales[j]
+                result[k, j] = column[j] * scales[j]
         else:
             for j in range(len(rows)):
-                result[k, j] = lines[k, np.uintp(rows[j])] * scales[j]
+                result[k, j] = Gt[k, np.uintp(rows[j])] * scales[j]

@@ -15,7 +15,7 @@ from psvm_mpi.kernel.matrix import KernelMatrix
 from psvm_mpi.options import Options
 from psvm_mpi.solver.low_rank.icf import Factor
 from psvm_mpi.solver.low_rank.interior_point import InteriorPoint, Iterate
-from psvm_mpi.solver.low_rank.newton import Lines
+from psvm_mpi.solver.low_rank.newton import StoredFactor
 from psvm_mpi.solver.problem import Problem
 
 # A sketch solves a sample of at least this many rows, or as many for each pivot, down to this share
@@ -96,11 +96,11 @@ class LowRank:
         wanted = max(SKETCH_ROWS, SKETCH_ROWS_PER_PIVOT * factor.rank) / np.count_nonzero(counts)
         chance = np.minimum(1, wanted / np.maximum(1, counts))[side]
         rows = np.flatnonzero(uniform(self.ids, self.options.seed, SKETCH_STREAM) < chance)
-        lines = Lines(self.job, factor.lines.take(rows, axis=1), factor.diagonal[rows])
+        G = StoredFactor(self.job, factor.Gt.take(rows, axis=1), factor.diagonal[rows])
         sample = problem.take(rows).scaled(1 / chance[rows])
-        method = InteriorPoint(self.job, lines, sample, (factor.residual * chance * sampled)[rows])
+        method = InteriorPoint(self.job, G, sample, (factor.residual * chance * sampled)[rows])
         solution = self._iterate(method, sample, SKETCH_GAP, checkpoint, keep_iterate=False)
-        solution.decisions = Lines(self.job, factor.lines, factor.diagonal).expand(solution.z)
+        solution.decisions = StoredFactor(self.job, factor.Gt, factor.diagonal).expand(solution.z)
         return solution
 
     def solve(
@@ -120,8 +120,8 @@ class LowRank:
             slacks, multipliers = np.moveaxis(saved["iterate"], 0, -1).copy()
             start = Iterate(slacks, multipliers, saved["z"], saved["iterations"])
         draws = uniform(self.ids, self.options.seed, GRAM_STREAM)
-        lines = Lines(self.job, factor.lines, factor.diagonal, draws)
-        method = InteriorPoint(self.job, lines, problem, factor.residual * ridge, start)
+        G = StoredFactor(self.job, factor.Gt, factor.diagonal, draws)
+        method = InteriorPoint(self.job, G, problem, factor.residual * ridge, start)
         return self._iterate(method, problem, gap, checkpoint, keep_iterate=True)
 
     def _iterate(

@@ -9,7 +9,7 @@ from psvm_mpi.solver.exact.descent import Refinement
 from psvm_mpi.solver.low_rank import newton
 from psvm_mpi.solver.low_rank.icf import Factor
 from psvm_mpi.solver.low_rank.interior_point import InteriorPoint
-from psvm_mpi.solver.low_rank.newton import Lines, NewtonSystem
+from psvm_mpi.solver.low_rank.newton import NewtonSystem, StoredFactor
 from tests.psvm_mpi.reference import (
     TASKS,
     assert_optimal,
@@ -28,7 +28,7 @@ pytestmark = pytest.mark.distributed
 def factored(job, kernel, X, rank, seed, trace=0.0, weight=np.inf):
     factor = Factor(job, *local_matrix(job, kernel, X, weight), rank)
     factor.grow(rank, trace, seed, lambda: None)
-    return factor, job.comm.concatenate(factor.lines[1:].T).astype(float)
+    return factor, job.comm.concatenate(factor.Gt[1:].T).astype(float)
 
 
 def test_greedy_pivots_are_the_textbook_sequence(job):
@@ -58,7 +58,7 @@ def test_the_factor_is_the_nystrom_approximation_on_its_pivots(job, solo_job, se
     )
     again = Factor(job, *local_matrix(job, kernel, X), len(P))
     again.replay(P, lambda: None)
-    np.testing.assert_allclose(again.lines, factor.lines, atol=1e-7)
+    np.testing.assert_allclose(again.Gt, factor.Gt, atol=1e-7)
 
 
 @pytest.mark.parametrize("seed", [None, 1])
@@ -80,7 +80,7 @@ def test_newton_system_matches_a_dense_solve(job):
     rng, mine = np.random.default_rng(0), job.comm.block(3000)
     G = np.column_stack([np.ones(3000), rng.normal(size=(3000, 12)) / 4]).astype(np.float32)
     D, z = 10 ** rng.uniform(-8, 6, 3000), rng.normal(size=13)
-    lines = Lines(job, G[mine].T.copy(), np.ones(3000)[mine])
+    lines = StoredFactor(job, G[mine].T.copy(), np.ones(3000)[mine])
     G = G.astype(float)
     expected = np.linalg.solve(np.diag([0] + [1] * 12) + G.T * D @ G, z)
     np.testing.assert_allclose(NewtonSystem(lines, D[mine]).solve(z), expected, rtol=1e-5)
@@ -94,7 +94,7 @@ def test_newton_system_matches_a_dense_solve(job):
 def test_interior_point_meets_the_optimality_conditions(job, task, ridge, seed):
     X, kernel, problem = random_problem(task, 250, seed)
     factor, H = factored(job, kernel, X, 30, seed)
-    lines, mine = Lines(job, factor.lines, factor.diagonal), job.comm.block(250)
+    lines, mine = StoredFactor(job, factor.Gt, factor.diagonal), job.comm.block(250)
     method = InteriorPoint(job, lines, problem.take(mine), factor.residual * ridge)
     while method.gap > 1e-9:
         assert method.step(10)
@@ -114,7 +114,7 @@ def test_a_sampled_gram_matrix_leads_to_the_same_solution(job, monkeypatch):
     factor, mine = factored(job, kernel, X, 12, 0)[0], job.comm.block(6000)
     solutions = []
     for draws in (None, np.random.default_rng(0).random(6000)[mine]):
-        lines = Lines(job, factor.lines, factor.diagonal, draws)
+        lines = StoredFactor(job, factor.Gt, factor.diagonal, draws)
         assert lines.sampling == (draws is not None)
         method = InteriorPoint(job, lines, problem.take(mine), 0 * factor.residual)
         while method.gap > 1e-7:
