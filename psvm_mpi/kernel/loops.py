@@ -5,6 +5,8 @@ point, the panel's products, the kernel function and the weighted sum then stay 
 a zero in a sparse point costs nothing.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -38,89 +40,93 @@ def _finish(kind: int, degree: int, x: Any) -> Any:
     return power
 
 
-@compiled()
-def evaluate(
-    kind: int,
-    degree: int,
-    rows: tuple[Array, Array, Array, Array],
-    points: tuple[Array, Array, Array, Array],
-    width: int,
-    first: int,
-    last: int,
-    block: Array,
-    add_block: bool,
-    weights: Array,
-    sums: Array,
-) -> None:
-    """Evaluate the kernel between rows[first:last] and all points, over `width` columns.
+@functools.cache
+def panel_loop(kind: int, dense: bool) -> Callable[..., None]:
+    """Return the loop for one kind and form of rows. Testing them as it runs halves its speed."""
 
-    Both are (values, columns, starts, offsets), as in `Rows`. `block` is flat, a run for each
-    point, padded to whole panels; with `add_block` it brings the products of other columns.
-    With no `weights` the values go into `block`; else their weighted sum is added to `sums`.
-    """
-    values, columns, starts, offsets = rows
-    point_values, point_columns, point_starts, point_offsets = points
-    dense, dense_points = len(starts) == 0, len(point_starts) == 0
-    stride = (last - first + LANES - 1) // LANES * LANES
-    buffer = np.zeros((width + 3) * LANES, values.dtype)
-    aligned = buffer[(64 - np.intp(buffer.ctypes.data) % 64) // buffer.itemsize :]
-    scratch, panel = aligned[:LANES], aligned[LANES:]
-    zero = splat(buffer[0])
+    @compiled()
+    def evaluate(
+        degree: int,
+        rows: tuple[Array, Array, Array, Array],
+        points: tuple[Array, Array, Array, Array],
+        width: int,
+        first: int,
+        last: int,
+        block: Array,
+        add_block: bool,
+        weights: Array,
+        sums: Array,
+    ) -> None:
+        """Evaluate the kernel between rows[first:last] and all points, over `width` columns.
 
-    for top in range(first, last, LANES):
-        count = min(LANES, last - top)
-        for lane in range(count):
-            row = top + lane
-            scratch[lane] = offsets[row]
-            if dense:
-                for column in range(width):
-                    panel[np.uintp(column * LANES + lane)] = values[np.uintp(row * width + column)]
-            else:
-                for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
-                    panel[np.uintp(columns[entry] * LANES + lane)] = values[entry]
-        row_offsets, total = load(scratch, 0), zero
+        Both are (values, columns, starts, offsets), as in `Rows`. `block` is flat, a run for each
+        point, padded to whole panels; with `add_block` it brings the products of other columns.
+        With no `weights` the values go into `block`; else their weighted sum is added to `sums`.
+        """
+        values, columns, starts, offsets = rows
+        point_values, point_columns, point_starts, point_offsets = points
+        stride = (last - first + LANES - 1) // LANES * LANES
+        buffer = np.zeros((width + 3) * LANES, values.dtype)
+        aligned = buffer[(64 - np.intp(buffer.ctypes.data) % 64) // buffer.itemsize :]
+        scratch, panel = aligned[:LANES], aligned[LANES:]
+        zero = splat(buffer[0])
 
-        # Two points at a time, so that neither waits for its own previous addition.
-        for p in range(0, len(point_offsets), 2):
-            q = min(p + 1, len(point_offsets) - 1)
-            at_p, at_q = p * stride + top - first, q * stride + top - first
-            x, y = row_offsets + point_offsets[p], row_offsets + point_offsets[q]
-            if add_block:
-                x, y = x + load(block, at_p), y + load(block, at_q)
-            if dense_points:
-                for column in range(width):
-                    a = load(panel, column * LANES)
-                    x = _add_product(kind, x, a, point_values[np.uintp(p * width + column)])
-                    y = _add_product(kind, y, a, point_values[np.uintp(q * width + column)])
-            else:
-                i, j = np.intp(point_starts[p]), np.intp(point_starts[q])
-                while i < point_starts[p + 1] or j < point_starts[q + 1]:
-                    if i < point_starts[p + 1]:
-                        a = load(panel, point_columns[np.uintp(i)] * LANES)
-                        x = _add_product(kind, x, a, point_values[np.uintp(i)])
-                    if j < point_starts[q + 1]:
-                        a = load(panel, point_columns[np.uintp(j)] * LANES)
-                        y = _add_product(kind, y, a, point_values[np.uintp(j)])
-                    i, j = i + 1, j + 1
-            x, y = _finish(kind, degree, x), _finish(kind, degree, y)
+        for top in range(first, last, LANES):
+            count = min(LANES, last - top)
+            for lane in range(count):
+                row = top + lane
+                scratch[lane] = offsets[row]
+                if dense:
+                    for k in range(width):
+                        panel[np.uintp(k * LANES + lane)] = values[np.uintp(row * width + k)]
+                else:
+                    for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+                        panel[np.uintp(columns[entry] * LANES + lane)] = values[entry]
+            row_offsets, total = load(scratch, 0), zero
 
-            if len(weights) == 0:
-                store(block, at_p, x)
-                store(block, at_q, y)
-                continue
-            total = total + x * weights[p]
-            if q > p:
-                total = total + y * weights[q]
-            if (q + 1) % TERMS_PER_FLUSH == 0 or q + 1 == len(weights):
-                store(scratch, 0, total)
-                total = zero
-                for lane in range(count):
-                    sums[np.uintp(top + lane)] += scratch[lane]
+            # Two points at a time, so that neither waits for its own previous addition.
+            for p in range(0, len(point_offsets), 2):
+                q = min(p + 1, len(point_offsets) - 1)
+                at_p, at_q = p * stride + top - first, q * stride + top - first
+                x, y = row_offsets + point_offsets[p], row_offsets + point_offsets[q]
+                if add_block:
+                    x, y = x + load(block, at_p), y + load(block, at_q)
+                if dense:
+                    for column in range(width):
+                        a = load(panel, column * LANES)
+                        x = _add_product(kind, x, a, point_values[np.uintp(p * width + column)])
+                        y = _add_product(kind, y, a, point_values[np.uintp(q * width + column)])
+                else:
+                    i, j = np.intp(point_starts[p]), np.intp(point_starts[q])
+                    while i < point_starts[p + 1] or j < point_starts[q + 1]:
+                        if i < point_starts[p + 1]:
+                            a = load(panel, point_columns[np.uintp(i)] * LANES)
+                            x = _add_product(kind, x, a, point_values[np.uintp(i)])
+                        if j < point_starts[q + 1]:
+                            a = load(panel, point_columns[np.uintp(j)] * LANES)
+                            y = _add_product(kind, y, a, point_values[np.uintp(j)])
+                        i, j = i + 1, j + 1
+                x, y = _finish(kind, degree, x), _finish(kind, degree, y)
 
-        if not dense:
-            for row in range(top, top + count):
-                for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
-                    panel[np.uintp(columns[entry] * LANES + row - top)] = 0
+                if len(weights) == 0:
+                    store(block, at_p, x)
+                    store(block, at_q, y)
+                    continue
+                total = total + x * weights[p]
+                if q > p:
+                    total = total + y * weights[q]
+                if (q + 1) % TERMS_PER_FLUSH == 0 or q + 1 == len(weights):
+                    store(scratch, 0, total)
+                    total = zero
+                    for lane in range(count):
+                        sums[np.uintp(top + lane)] += scratch[lane]
+
+            if not dense:
+                for row in range(top, top + count):
+                    for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+                        panel[np.uintp(columns[entry] * LANES + row - top)] = 0
+
+    return evaluate
 
 
 @compiled()

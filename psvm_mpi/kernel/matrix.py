@@ -15,7 +15,7 @@ from lowrank_io.arrays import Array, tiles
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.threads import Threads
 from psvm_mpi.kernel.definitions import Kernel
-from psvm_mpi.kernel.loops import LANES, LAPLACIAN, evaluate, scatter_products
+from psvm_mpi.kernel.loops import LANES, LAPLACIAN, panel_loop, scatter_products
 from psvm_mpi.kernel.rows import Rows
 
 BLAS_FROM_COLUMNS = 128  # dense rows at least this wide overflow the panel loop's cache
@@ -118,8 +118,8 @@ class KernelMatrix:
         elif self._by_column:
             first, last = part.start, part.stop
             scatter_products(self._kind, self._by_column, points.arrays, first, last, block)
-        evaluate(
-            self._kind, self._power, self._panel_rows.arrays, panel_points.arrays,
+        panel_loop(self._kind, points.dense)(
+            self._power, self._panel_rows.arrays, panel_points.arrays,
             panel_points.width, part.start, part.stop,
             block.reshape(-1), self.by_blas or self._by_column is not None, weights, sums,
         )  # fmt: skip
