@@ -29,6 +29,9 @@ DENSE_SHARE_NARROW, DENSE_SHARE_WIDE = 0.5, 0.25
 FLOAT32_ERROR = 4e-3
 # The most that it may move one kernel value, relatively.
 FLOAT32_KERNEL_ERROR = 1e-4
+FAR = 1e9  # an offset beyond this leaves even float64 too few digits
+CENTRE_ROWS = 255
+CENTRE_REACH = 8  # in the kernel's own lengths; no value pulls the centre harder than one this far
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,7 @@ class Kernel:
             return np.full_like(norms, self.coef0 / 2 if self.name == "polynomial" else 0)
         return -norms / 2 if self.kind == GAUSSIAN else -norms
 
+    @np.errstate(over="ignore")
     def in_precision(self, rows: Rows, dtype: Any) -> Rows:
         values = rows.values.astype(dtype)
         offsets = self.offsets(_norms(values, rows.starts, len(rows), self.kind == LAPLACIAN))
@@ -76,9 +80,10 @@ class Space:
     kernel: Kernel
     width: int
     dense: bool
-    centre: Array  # distances lose less to rounding about the mean
+    centre: Array  # distances lose less to rounding about it
     dtype: Any
 
+    @np.errstate(over="ignore")  # a row that overflows is infinitely far from the others
     def prepare(self, X: Matrix) -> Rows:
         """Columns beyond `width` add to distances and to nothing else, as in LIBSVM. Local."""
         taxicab, count = self.kernel.kind == LAPLACIAN, X.shape[0]
@@ -111,17 +116,17 @@ def prepare(comm: Comm, kernel: Kernel, X: Matrix, weight: float) -> tuple[Space
     dense = bool(filled >= least * rows * width)
     centre = np.zeros(width if dense else 0)
     if dense and kernel.kind != POLYNOMIAL:
-        centre = comm.sum(np.asarray(X.sum(axis=0, dtype=float)).ravel()) / max(1, rows)
+        centre = _centre(comm, X, kernel.scale)
     if math.isfinite(weight):
         space = Space(kernel, width, dense, centre, np.float32)
-        with np.errstate(over="ignore"):
-            prepared = space.prepare(X)
-            if float32_suffices(comm, kernel, prepared, weight):
-                return space, prepared
+        prepared = space.prepare(X)
+        if float32_suffices(comm, kernel, prepared, weight):
+            return space, prepared
     space = Space(kernel, width, dense, centre, np.float64)
     return space, space.prepare(X)
 
 
+@np.errstate(over="ignore")
 def float32_suffices(comm: Comm, kernel: Kernel, rows: Rows, weight: float) -> bool:
     """Rounding grows with the terms that cancel: offsets, or kernel values. Collective."""
     rounding = 2.0**-24
@@ -132,6 +137,26 @@ def float32_suffices(comm: Comm, kernel: Kernel, rows: Rows, weight: float) -> b
     total, count = comm.sum(np.array([sizes.sum(), len(sizes)]))
     typical, largest = total / max(1, count), comm.max(sizes.max(initial=0))
     return rounding * typical * weight < FLOAT32_ERROR and rounding * largest < FLOAT32_KERNEL_ERROR
+
+
+def _centre(comm: Comm, X: Matrix, scale: float) -> Array:
+    """Return a mean of evenly spaced rows that no wild value can move. Collective."""
+    sample = X[evenly_spaced(comm, X.shape[0], CENTRE_ROWS)].astype(float)
+    sample = comm.concatenate(sample if isinstance(sample, np.ndarray) else sample.toarray())
+    if not len(sample):
+        return np.zeros(X.shape[1])
+    median, reach = np.sort(sample, axis=0)[len(sample) // 2], CENTRE_REACH / scale
+    centre = median + np.clip(sample - median, -reach, reach).mean(axis=0)
+    # Where most values are wild, subtracting one would wipe out the others.
+    wipes_out = abs(centre) > np.maximum(FAR / scale, 2 * abs(sample).min(axis=0))
+    return np.where(wipes_out, 0.0, centre)
+
+
+def evenly_spaced(comm: Comm, local_rows: int, count: int) -> Array:
+    """Return this rank's part of `count` rows that are spread evenly over all. Collective."""
+    first, rows = comm.span(local_rows)
+    local = np.unique(np.arange(count) * rows // count) - first
+    return local[(local >= 0) & (local < local_rows)]
 
 
 def _read_only(X: Array) -> Array:

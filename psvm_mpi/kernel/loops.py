@@ -130,6 +130,29 @@ def panel_loop(kind: int, dense: bool) -> Callable[..., None]:
 
 
 @compiled()
+def by_differences(kind: int, rows: Any, points: Any, width: int) -> Array:
+    """Return the points × rows values of a distance kernel, slowly, but with nothing to cancel."""
+    values, columns, starts, offsets = rows
+    point_values, point_columns, point_starts, point_offsets = points
+    block, dense = np.empty((len(point_offsets), len(offsets))), len(starts) == 0
+    for p in range(len(point_offsets)):
+        for row in range(len(offsets)):
+            i, i_end, j, j_end = row * width, (row + 1) * width, p * width, (p + 1) * width
+            if not dense:
+                i, i_end = starts[row], starts[row + 1]
+                j, j_end = point_starts[p], point_starts[p + 1]
+            distance = 0.0
+            while i < i_end or j < j_end:
+                in_row = dense or j == j_end or (i < i_end and columns[i] <= point_columns[j])
+                in_point = dense or i == i_end or (j < j_end and point_columns[j] <= columns[i])
+                step = (values[i] if in_row else 0.0) - (point_values[j] if in_point else 0.0)
+                distance += abs(step) if kind == LAPLACIAN else step * step / 2
+                i, j = i + in_row, j + in_point
+            block[p, row] = 2.0 ** -min(distance, 500.0)  # the floor of `exp2`
+    return block
+
+
+@compiled()
 def scatter_products(
     kind: int,
     by_column: tuple[Array, Array, Array],

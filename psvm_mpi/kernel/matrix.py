@@ -5,6 +5,7 @@ The products come from whichever route is fastest for the rows:
     narrow rows, dense or sparse    the panel loop alone
     wide dense rows                 BLAS
     wide sparse rows                the panel loop, with an inverted index for rare columns
+    points far from the centre      differences, since their products would cancel
 """
 
 from collections.abc import Callable
@@ -14,8 +15,15 @@ import numpy as np
 from lowrank_io.arrays import Array, tiles
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.threads import Threads
-from psvm_mpi.kernel.definitions import Kernel
-from psvm_mpi.kernel.loops import LANES, LAPLACIAN, panel_loop, scatter_products
+from psvm_mpi.kernel.definitions import FAR, Kernel
+from psvm_mpi.kernel.loops import (
+    LANES,
+    LAPLACIAN,
+    POLYNOMIAL,
+    by_differences,
+    panel_loop,
+    scatter_products,
+)
 from psvm_mpi.kernel.rows import Rows
 
 BLAS_FROM_COLUMNS = 128  # dense rows at least this wide overflow the panel loop's cache
@@ -25,7 +33,7 @@ TILE_ROWS, TILE_POINTS = 2048, 512
 PANEL_POINT_BYTES = 2**18  # points that one call reads for each panel; they stay in cache
 THREAD_FROM_VALUES = 2**18  # fewer kernel values are not worth waking a thread for
 WORK_OF_EXP, WORK_OF_INDEX = 12, 100
-NO_SUMS = np.empty(0)
+NO_SUMS, NO_POINTS = np.empty(0), np.empty(0, np.intp)
 
 
 def padded(rows: int) -> int:
@@ -38,6 +46,7 @@ class KernelMatrix:
         self._kind, self._power = kernel.kind, kernel.power
         self._nothing = np.empty(0, rows.dtype)
         self.by_blas = rows.dense and rows.width >= BLAS_FROM_COLUMNS and self._kind != LAPLACIAN
+        self._has_far_rows = self._kind != POLYNOMIAL and rows.offsets.min(initial=0) < -FAR
         self._by_column: tuple[Array, Array, Array] | None = None
         if not rows.dense and rows.width > PANEL_COLUMNS:
             self._index_rare_columns()
@@ -111,9 +120,17 @@ class KernelMatrix:
         weights: Array,
         sums: Array = NO_SUMS,
     ) -> None:
+        far = np.flatnonzero(points.offsets < -FAR) if self._has_far_rows else NO_POINTS
+        if len(far):
+            rows = self.rows[part]
+            exact = by_differences(self._kind, rows.arrays, points.take(far).arrays, rows.width)
+            if len(weights):
+                sums[part] += weights[far] @ exact
+                weights = np.where(points.offsets < -FAR, 0, weights)
         if self.by_blas:
             count = part.stop - part.start
-            np.matmul(points.matrix(), self.rows.matrix()[part].T, out=block[:, :count])
+            with np.errstate(over="ignore", invalid="ignore"):  # the loop makes those values 0
+                np.matmul(points.matrix(), self.rows.matrix()[part].T, out=block[:, :count])
             block[:, count:] = 0
         elif self._by_column:
             first, last = part.start, part.stop
@@ -123,6 +140,8 @@ class KernelMatrix:
             panel_points.width, part.start, part.stop,
             block.reshape(-1), self.by_blas or self._by_column is not None, weights, sums,
         )  # fmt: skip
+        if len(far) and not len(weights):
+            block[far, : len(rows)] = exact
 
     def _panel_part(self, rows: Rows) -> Rows:
         """Keep the columns that the panel loop handles."""

@@ -63,3 +63,18 @@ def test_float64_is_chosen_where_float32_would_cancel():
         for A, w in [(X + 1e6, 1), (far_apart, 1), (X, 1e6)]
     ]
     assert chosen == [np.float32, np.float64, np.float64]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", ["gaussian", "laplacian"])
+@pytest.mark.parametrize(("wild", "count"), [(1e11, 1), (-1e12, 5), (1e100, 5), (1e100, 70)])
+def test_wild_cells_cost_no_kernel_value_its_digits(form, name, wild, count):
+    X = FORMS[form](np.random.default_rng(0))[:100]
+    A, kernel = X.toarray() if sparse.issparse(X) else X, Kernel(name, 0.05)
+    A[:count, 2] = wild
+    rows = prepare(Comm(), kernel, sparse.csr_array(A) if sparse.issparse(X) else A, 1)[1]
+    matrix, expected = KernelMatrix(kernel, rows, Threads()), dense_kernel(kernel, A, A)
+    sums = np.zeros(100)
+    matrix.add_product(rows, np.arange(100.0), sums)
+    np.testing.assert_allclose(matrix.values(rows)[:, :100], expected, atol=1e-10)
+    np.testing.assert_allclose(sums, np.arange(100.0) @ expected, atol=1e-8)
