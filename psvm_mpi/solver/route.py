@@ -66,13 +66,15 @@ class _Solver:
         )
         self._work = matrix.work(job.comm)
         always_refined = plan.refines(plan.rows, self._work)
-        capacity = rank if always_refined else plan.largest_rank
-        self._low_rank = LowRank(job, matrix, ids, options, capacity)
+        self._capacity = rank if always_refined else plan.largest_rank
         self._refiner: Refiner | None = None
 
     def solve(self, problem: Problem, checkpoint: Checkpoint) -> Solution:
         """A problem after the first must differ from it only by a factor on all bounds."""
         if not self._refiner:
+            # A factor that grew for one cost would change the next one's model.
+            options = self._plan.options
+            self._low_rank = LowRank(self._job, self._matrix, self._ids, options, self._capacity)
             saved = checkpoint.saved_rows(self._ids)
             if (start := self._start(problem, checkpoint, saved)) is None:
                 return solve_approximately(self._low_rank, self._plan, problem, checkpoint, saved)

@@ -109,7 +109,9 @@ class Refinement:
         total, count = self._comm.sum(np.array([slopes[0, free].sum(), free.sum()]))
         ends = self._comm.max(slopes.max(axis=1, initial=-np.inf)) * (1, -1)
         ends = ends[np.isfinite(ends)]
-        return float(total / count if count else ends.sum() / max(1, len(ends)))
+        bias = float(total / count if count else ends.sum() / max(1, len(ends)))
+        # One class: the rows on the boundary, which is known to the tolerance, are inliers.
+        return bias + self.tolerance + max(0.0, self.gap) if self._problem.fill else bias
 
     def objective(self) -> float:
         problem, residual = self._problem, self._all.variables.residual

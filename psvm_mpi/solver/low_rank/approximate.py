@@ -37,6 +37,8 @@ def solve_approximately(
     support, bounded = problem.support(solution.beta, threshold * problem.unit(comm))
     with low_rank.job.stage("ipm"):
         form, coefficients, bias = _better_form(low_rank, plan, problem, solution, support)
+    if problem.fill:  # the rows on the boundary are inliers
+        bias += low_rank.options.tol
     figures = low_rank.figures(solution) | {
         "exact": False,
         "converged": solution.figures["converged"],
