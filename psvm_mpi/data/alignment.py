@@ -46,6 +46,7 @@ class Layout:
             return self._align_matrix(frame)
         if frame.named and (self.named or all(map(frame.find, self.inputs[:1000]))):
             renamed = {frame.find(name): name for name in (*self.names, self.label) if name}
+            renamed.pop(None, None)  # the names that the frame lacks
             if absent := [name for name in needed if name not in renamed.values()]:
                 raise no_such_column(frame.source.name, absent[0], frame.names)
             if self.label and self.label not in renamed.values():

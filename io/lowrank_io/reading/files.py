@@ -12,9 +12,9 @@ from lowrank_io.options import collect
 from lowrank_io.read_options import ReadOptions
 from lowrank_io.reading import stored
 from lowrank_io.reading.binary import read_binary
-from lowrank_io.reading.paths import DataFile, Paths, as_list, expand
+from lowrank_io.reading.formats import find_format
+from lowrank_io.reading.paths import Paths, as_list, expand
 from lowrank_io.reading.pieces import inspect_all
-from lowrank_io.reading.text.file import TextFile
 from lowrank_io.reading.text.matrix_market import read_matrix_market
 from lowrank_io.reading.text.reader import read_text
 from lowrank_io.runtime.comm import as_comm
@@ -22,14 +22,6 @@ from lowrank_io.runtime.failure import abort_on_failure
 from lowrank_io.table.frame import Frame
 from lowrank_io.table.source import Recorded, Source
 
-# A file is known by its first bytes, whatever its name.
-SIGNATURES = {
-    b"\x89HDF": "HDF5",
-    b"PAR1\x15": "Parquet",
-    b"\x93NUMPY": "npy",
-    b"PK\x03\x04": "npz",
-    b"%%MatrixMarket": "MatrixMarket",
-}
 OPENERS = {
     "HDF5": stored.open_hdf5,
     "Parquet": stored.open_parquet,
@@ -61,7 +53,9 @@ def read_frame(
     """
     comm, typed = job.comm, as_list(paths)
     files = comm.on_root(lambda: expand(typed))
-    formats = inspect_all(comm, _format, files)
+    form = (recorded or {}).get("form", {})
+    as_table = bool(options.sep or options.skip_rows or form.get("skip_rows"))
+    formats = inspect_all(comm, lambda file: find_format(file.path, as_table), files)
     for file, found in zip(files, formats, strict=True):
         if found != formats[0]:
             raise InputError(
@@ -78,15 +72,6 @@ def read_frame(
             frame = read_binary(job, files, OPENERS[formats[0]], source)
     frame.source.recall(recorded or {})
     return frame
-
-
-def _format(file: DataFile) -> str:
-    text = TextFile(file.path)
-    start = text.first_bytes()
-    found = next((name for magic, name in SIGNATURES.items() if start.startswith(magic)), "text")
-    if found in OPENERS and text.streamed:
-        raise InputError(f"{file.path} is compressed {found}. Decompress it first.")
-    return found
 
 
 def _source(paths: list[str], options: ReadOptions) -> Source:

@@ -1,6 +1,5 @@
 """Binary formats, each as a length and a way to read a range of its rows. Local."""
 
-import json
 import math
 import os
 import zipfile
@@ -17,7 +16,8 @@ from numpy.lib import format as npy
 from lowrank_io.arrays import Array, narrowed
 from lowrank_io.csr import canonical_csr, is_sparse
 from lowrank_io.errors import InputError
-from lowrank_io.storage.hdf5 import StoredCsr
+from lowrank_io.reading.hdf5_data import own_attributes, root_arrays
+from lowrank_io.storage.hdf5 import StoredCsr, open_file
 from lowrank_io.storage.output import dataset_name
 from lowrank_io.table.columns import Numbers, as_column
 from lowrank_io.table.from_python import Parts, take_apart
@@ -46,21 +46,9 @@ def _damage(path: str, *errors: type[BaseException]) -> Iterator[None]:
 
 @contextmanager
 def open_hdf5(path: str) -> Iterator[Stored]:
-    import h5py
-
-    with _damage(path), h5py.File(path, "r", locking=False) as file:
-        if "format_version" in file.attrs:
-            raise InputError(f"{path} is a {file.attrs.get('kind', 'model')}, not data.")
-        attributes = {
-            name.removesuffix(".json"): json.loads(value) if name.endswith(".json") else value
-            for name, value in file.attrs.items()
-        }
-        arrays = dict(file)
-        if isinstance(X := arrays.get("X"), h5py.Group):
-            if not {"data", "indices", "indptr"} <= set(X) or "shape" not in X.attrs:
-                raise InputError("the group X needs data, indices, indptr and a shape attribute.")
-            arrays["X"] = StoredCsr(X, tuple(X.attrs["shape"]))
-        yield _from_arrays(arrays, attributes)
+    with _damage(path), open_file(path) as file:
+        attributes = own_attributes(file)
+        yield _from_arrays(root_arrays(file), attributes)
 
 
 @contextmanager
@@ -75,8 +63,9 @@ def open_npz(path: str) -> Iterator[Stored]:
     with _damage(path, zipfile.BadZipFile, zlib.error), zipfile.ZipFile(path) as archive:
         members = archive.namelist()
         if not all(name.endswith(".npy") for name in members):
-            kind = "spreadsheet. Save it as CSV" if "[Content_Types].xml" in members else ""
-            raise InputError(f"{path} is a {kind or 'zip archive. Unpack it first'}.")
+            if {"[Content_Types].xml", "mimetype"} & set(members):
+                raise InputError(f"{path} is a spreadsheet. Save it as CSV.")
+            raise InputError(f"{path} is a zip archive of several files. Unpack it first.")
         arrays: dict[str, Any] = {name[:-4]: _Zipped(archive, name) for name in members}
         if {"format", "shape", "data"} <= arrays.keys():  # from scipy.sparse.save_npz
             from scipy import sparse
@@ -98,7 +87,11 @@ def open_parquet(path: str) -> Iterator[Stored]:
         table = pl.scan_parquet(os.path.abspath(path), glob=False, hive_partitioning=False)
         names = [n for n in table.collect_schema() if not n.startswith("__index_level_")]  # pandas'
         rows = table.select(pl.len()).collect().item()
-        selected = table.select(pl.selectors.by_name(names))
+        schema = table.collect_schema()
+        unread = [
+            pl.lit(None, schema[name]).alias(name) for name in names if schema[name].is_nested()
+        ]
+        selected = table.select(pl.selectors.by_name(names)).with_columns(unread)
         yield Stored(rows, 8 * rows * len(names), lambda part: take_apart(selected[part].collect()))
 
 

@@ -104,6 +104,20 @@ def tree_bytes(tree: Tree, kind: str) -> bytes:
     return content.getvalue()
 
 
+def open_file(path: PathLike | io.BytesIO) -> h5py.File:
+    """Open for reading, with no lock, which some cluster file systems lack. Local.
+
+    If this process has the file open already, HDF5 insists on the same locking as then.
+    """
+    for locking in (False, None, True):
+        try:
+            return h5py.File(path, "r", locking=locking)
+        except OSError as error:
+            if "locking" not in str(error):
+                raise
+    return h5py.File(path, "r", locking="best-effort")
+
+
 @contextmanager
 def open_tree(comm: Comm, path: PathLike | io.BytesIO, kind: str) -> Iterator[Tree]:
     """Open a file that `write_tree` wrote. Collective; the body must hold no collective.
@@ -112,7 +126,7 @@ def open_tree(comm: Comm, path: PathLike | io.BytesIO, kind: str) -> Iterator[Tr
     """
     with comm.agree_on_errors(), path if isinstance(path, io.BytesIO) else open(path, "rb"):
         try:
-            with h5py.File(path, "r", locking=False) as file:
+            with open_file(path) as file:
                 _check_kind(path, file.attrs, kind)
                 yield _read_group(file)
         except (OSError, KeyError, RuntimeError) as error:

@@ -139,6 +139,23 @@ class Text:
         return self
 
 
+class Unusable(Text):
+    """A column of lists or the like. It is an error only to look at its cells."""
+
+    def __init__(self, length: int, fault: str) -> None:
+        self.length, self.fault = length, fault
+
+    def __len__(self) -> int:
+        return self.length
+
+    def take(self, rows: Array | slice) -> "Unusable":
+        return Unusable(len(np.empty(self.length, bool)[rows]), self.fault)
+
+    @property
+    def cells(self) -> "pl.Series":  # type: ignore[override]
+        raise InputError(self.fault)
+
+
 Column: TypeAlias = Numbers | Text
 
 
@@ -215,8 +232,7 @@ def as_column(values: Any) -> Column:
     if kinds == {bytes}:
         import polars as pl
 
-        with suppress(pl.exceptions.PolarsError):  # not UTF-8
-            return _from_polars(pl.Series(cells, dtype=pl.Binary))
+        return _from_polars(pl.Series(cells, dtype=pl.Binary))
     return text_column(cells if kinds == {str} else [spell(cell) for cell in cells])
 
 
@@ -225,7 +241,12 @@ def _from_polars(series: "pl.Series") -> Column:
 
     kind = series.dtype
     if kind.is_nested() or kind == pl.Object:
-        raise InputError(f"Column {series.name!r} holds {kind}. Give each value its own column.")
+        raise InputError(f"A cell holds {kind}. Give each value its own column.")
+    if kind == pl.Binary:
+        with suppress(pl.exceptions.PolarsError):  # not UTF-8
+            series = series.cast(pl.String)
+        if series.dtype == pl.Binary:
+            return text_column([spell(cell) for cell in series])
     if kind == pl.Duration:
         return as_column(series.to_numpy())
     if kind == pl.Decimal and kind.scale:  # type: ignore[attr-defined]
@@ -243,6 +264,8 @@ def join(parts: Sequence[Column]) -> Column:
     parts = [part for part in parts if len(part)] or parts[:1]
     if len(parts) <= 1:
         return parts[0] if parts else Numbers(np.empty(0, np.int32))
+    if unusable := [part for part in parts if isinstance(part, Unusable)]:
+        return Unusable(sum(map(len, parts)), unusable[0].fault)
     numeric = [part for part in parts if isinstance(part, Numbers)]
     if (
         len(numeric) == len(parts)

@@ -1,6 +1,7 @@
 """Rows spread over the ranks, in input order: rank 0 holds the first ones."""
 
 import dataclasses
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from lowrank_io.arrays import Array, Matrix
 from lowrank_io.errors import InputError
 from lowrank_io.runtime.comm import Comm, as_comm
-from lowrank_io.table.columns import MISSING, Column, Numbers, Text, as_column
+from lowrank_io.table.columns import MISSING, Column, Numbers, Text, Unusable, as_column
 from lowrank_io.table.from_python import Parts, fingerprint, take_apart
 from lowrank_io.table.names import header_names, is_header, no_such_column, position_of
 from lowrank_io.table.source import Recorded, Run, Source
@@ -45,6 +46,9 @@ class Frame:
         shapes = comm.allgather(parts.outline())
         if any(shape != shapes[0] for shape in shapes):
             raise InputError("The ranks passed rows with different columns to Frame.from_local.")
+        faults = {name: c.fault for name, c in parts.columns.items() if isinstance(c, Unusable)}
+        for name, fault in ChainMap(*comm.allgather(faults)).items():  # so that all ranks raise it
+            parts.columns[name] = Unusable(len(parts), fault)
         if parts.matrix is not None:
             dtype = np.result_type(*comm.allgather(parts.matrix.dtype))
             parts.matrix = parts.matrix.astype(dtype, copy=False)

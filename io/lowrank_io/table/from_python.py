@@ -11,7 +11,7 @@ import numpy as np
 from lowrank_io.arrays import Array, Matrix
 from lowrank_io.csr import canonical_csr, is_sparse
 from lowrank_io.errors import InputError
-from lowrank_io.table.columns import Column, Numbers, as_column
+from lowrank_io.table.columns import Column, Numbers, Unusable, as_column
 from lowrank_io.table.names import Numbered, header_names
 
 SAMPLED_ROWS = 512  # whose order a fingerprint sees; it sees the values of all
@@ -67,8 +67,15 @@ def _table(table: Any) -> Parts:
     names = header_names(labels, "The DataFrame") if named else list(Numbered(len(labels)))
     series = {name: table[label] for name, label in zip(names, labels, strict=True)}
     declared = [n for n, s in series.items() if str(s.dtype).lower().startswith(("categ", "enum"))]
-    columns = {name: as_column(values) for name, values in series.items()}
+    columns = {name: _column(name, values) for name, values in series.items()}
     return Parts(columns, named=named, categorical=declared)
+
+
+def _column(name: str, values: Any) -> Column:
+    try:
+        return as_column(values)
+    except InputError as error:
+        return Unusable(len(values), f"Column {name!r} cannot be used. {error}")
 
 
 def _matrix(X: Any) -> Parts:
@@ -103,6 +110,7 @@ def fingerprint(parts: Parts) -> list[tuple[Any, ...]]:
     arrays = [
         c.values if isinstance(c, Numbers) else c.cells.hash().to_numpy()
         for c in parts.columns.values()
+        if not isinstance(c, Unusable)
     ]
     if (X := parts.matrix) is not None:
         arrays += [X.data, X.indices, X.indptr] if is_sparse(X) else [X]

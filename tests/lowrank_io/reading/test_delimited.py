@@ -157,6 +157,32 @@ def test_a_given_encoding_is_checked(files):
     assert cells(files.read(CLEAN.encode("utf-16le"), encoding="utf-16")) == TABLE
 
 
+@pytest.mark.parametrize("blocks", ["small_blocks", "files"])
+def test_mixed_encodings_give_the_same_ids_in_any_block(files, request, blocks):
+    request.getfixturevalue(blocks)
+    rows = "Zoë,Amélie,1\n".encode() * 40 + "René,„Fuß“,3\nZoë,".encode("cp1252") + "é,2\n".encode()
+    table = cells(files.read(b"user,item,rating\n" + rows))
+    assert table["user"] == ["Zoë"] * 40 + ["René", "Zoë"]
+    assert table["item"] == ["Amélie"] * 40 + ["„Fuß“", "é"]
+    assert "line 41, is not utf-8 text" in files.refusal(rows, encoding="utf-8")
+    assert "line 43, is not utf-8 or windows" in files.refusal(rows + b"\x81,a,1\n")
+
+
+@pytest.mark.parametrize(
+    "header", ["user,item,y", '"user","item","y"', "\ufeffuser,item,y", ",item,y", "# user,item,y"]
+)
+def test_joined_files_lose_their_repeated_headers(files, small_blocks, header):
+    frame = files.read(f"{header}\n1,a,5\n2,c,3\n3,b,4\n" * 9)
+    assert list(cells(frame).values()) == [list(column) * 9 for column in ("123", "acb", "534")]
+    assert "8 repeated headers (the first: " in frame.source.notes[0]
+    assert whole(frame.comm, [frame.where(row) for row in range(len(frame))])[3].endswith("line 6")
+
+
+def test_only_a_whole_header_is_a_repeated_one(files):
+    assert files.read("x,y\n1,y\nx,n\nX,Y\n", names=["y"]).nrows == 2
+    assert "line 4: a second header" in files.refusal("x,y\n1,2\n3,4\ny,x\n5,6\n", names=["y"])
+
+
 def test_limits(files, monkeypatch):
     monkeypatch.setattr(file, "MAX_LINE_BYTES", 2**17)
     assert "longer than the limit" in files.refusal(gzip.compress(b"1," * 2**19))

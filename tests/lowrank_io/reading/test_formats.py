@@ -10,6 +10,9 @@ from scipy import io, sparse
 from lowrank_io.errors import InputError
 from lowrank_io.reading.files import import_file
 from lowrank_io.table.frame import Frame, as_frame
+from mf_mpi.data.ratings import as_ratings
+from psvm_mpi.data.features import FeatureMap
+from psvm_mpi.options import ColumnOptions
 from tests.data_files import cells, dense, whole
 
 pytestmark = pytest.mark.distributed
@@ -133,10 +136,21 @@ def test_an_array_is_shared_out_without_a_copy(comm):
     assert whole(comm, [odd.where(row) for row in range(len(odd))]) == ["row 2", "row 3", "row 5"]
 
 
-def test_cells_that_hold_lists_are_refused(comm):
-    for library in (pd, pl):
-        with pytest.raises(InputError, match="its own column"):
-            as_frame(comm, library.DataFrame({"a": [[1], [2]]}))
+def test_a_column_of_lists_is_refused_only_if_it_is_used(files):
+    comm = files.job.comm
+    table = {"x": [1, 2], "tags": [[1], [2, 3]], "blob": [b"\xff\0", b"ok"]}
+    paths = [files.make(name, pl.DataFrame(table).write_parquet) for name in ("a.pq", "b.pq")]
+    mine = pd.DataFrame(table)[: 2 if comm.rank == 0 else 0]
+    frames = [files.read(paths[0]), files.read(paths), Frame.from_local(mine, comm=comm)]
+    for frame in (*frames, *(as_frame(comm, library.DataFrame(table)) for library in (pd, pl))):
+        options = ColumnOptions(ignored_columns=["tags", "blob"])
+        features = FeatureMap.fit(files.job, frame, options, None, False)
+        assert dense(comm, features.transform(frame.take(slice(None))))[:2].tolist() == [[1], [2]]
+        with pytest.raises(InputError, match=r"'tags' cannot be used.*its own column"):
+            FeatureMap.fit(files.job, frame, ColumnOptions(), None, False)
+    rated = pl.DataFrame(table | {"user": [1, 2], "item": [3, 4], "rating": [5, 1]})
+    frame = files.read(files.make("c.pq", rated.write_parquet))
+    assert whole(comm, as_ratings(files.job, frame).value) == [5, 1]
 
 
 def test_ranks_with_no_rows(comm):

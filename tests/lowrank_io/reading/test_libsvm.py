@@ -1,4 +1,7 @@
+import locale
 import random
+import subprocess
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -46,6 +49,26 @@ def test_a_faulty_line_is_named(files, line, message):
     refusal = files.refusal("1 1:1\n" * 20 + f"{line}\n" + "1 1:1\n" * 5 + "bad\n")
     assert "line 21: " in refusal
     assert message in refusal
+
+
+@pytest.mark.distributed
+def test_the_locale_does_not_change_a_number(files, monkeypatch):
+    def build(path):
+        with suppress(OSError):
+            subprocess.run(["localedef", "-i", "de_DE", "-f", "ISO-8859-1", path], check=False)
+
+    if not files.make("de_DE", build).exists():
+        pytest.skip("needs localedef and the source of a German locale")
+    monkeypatch.setenv("LOCPATH", str(files.folder))
+    before = locale.setlocale(locale.LC_NUMERIC)
+    locale.setlocale(locale.LC_NUMERIC, "de_DE")
+    try:
+        assert locale.localeconv()["decimal_point"] == ","
+        frame = files.read("1 1:1.5e-3 2:0.12345678901234567\n")
+        assert "found '1:,5'" in files.refusal("1 1:1\n1 1:,5\n")
+    finally:
+        locale.setlocale(locale.LC_NUMERIC, before)
+    assert dense(frame.comm, frame.matrix).tolist() == [[1.5e-3, 0.12345678901234567]]
 
 
 def mutate(rng, data):

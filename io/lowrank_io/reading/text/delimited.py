@@ -4,7 +4,7 @@ polars takes the blocks in which every line is a whole row. The csv module, whic
 the others, and can say which line is wrong.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +14,8 @@ from lowrank_io.errors import InputError
 from lowrank_io.reading.text.dialect import STAND_IN, Dialect, split_rows
 from lowrank_io.reading.text.file import TextFile, count
 from lowrank_io.reading.text.plain_numbers import parse_plain_numbers
-from lowrank_io.table.columns import Column, Numbers, Text, text_column
+from lowrank_io.table.columns import Column, Numbers, Text, as_number, text_column
+from lowrank_io.table.names import folded
 
 if TYPE_CHECKING:
     import polars as pl
@@ -27,11 +28,49 @@ class Rows:
     columns: list[Column]
     lines: range | Array
     blank: list[int]  # the lines that held nothing
+    headers: list[int] = field(default_factory=list)  # the lines that repeated the header
 
 
 def parse_block(file: TextFile, dialect: Dialect, line: int, block: bytes) -> Rows:
     if not block.isascii():
-        block = file.text(block).encode()
+        block = file.text(block, line).encode()
+    rows = _parse_rows(file, dialect, line, block)
+    return _without_headers(file, dialect, rows) if dialect.named else rows
+
+
+def _without_headers(file: TextFile, dialect: Dialect, rows: Rows) -> Rows:
+    """Files that were joined end to end have a header each."""
+    names = dialect.names[: dialect.needed]
+    if len(names) < 2 or all(as_number(name) is not None for name in names):
+        return rows  # such a header cannot be told from a row
+    words = [position for position, name in enumerate(names) if as_number(name) is None]
+    columns = [rows.columns[position] for position in words]
+    if not all(isinstance(column, Text) for column in columns):
+        return rows
+    forms = [form for n in names for form in (n, n.lower(), n.upper(), n.title(), f"# {n}")]
+    suspects = columns[-1].as_text().cells.is_in(forms).arg_true()
+    for column in columns[:-1] if len(suspects) else ():
+        suspects = suspects.filter(column.as_text().cells[suspects].is_in(forms).fill_null(True))
+    if not len(suspects):
+        return rows
+    expected = list(map(folded, names))
+    texts = (column.take(suspects.to_numpy()).texts() for column in rows.columns[: len(names)])
+    kept, lines = np.ones(len(rows.lines), bool), np.asarray(rows.lines)
+    for row, *cells in zip(suspects, *texts, strict=True):
+        found = [folded(cell.removeprefix("# ") or f"C{at + 1}") for at, cell in enumerate(cells)]
+        kept[row] = found != expected
+        if kept[row] and sorted(found) == sorted(expected):
+            raise InputError(
+                f"{file.path}, line {lines[row]}: a second header puts the columns in another "
+                "order. Give the parts as separate files."
+            )
+    if kept.all():
+        return rows
+    columns = [_compact(column.as_text().cells.filter(kept)) for column in rows.columns]
+    return Rows(columns, lines[kept], rows.blank, lines[~kept].tolist())
+
+
+def _parse_rows(file: TextFile, dialect: Dialect, line: int, block: bytes) -> Rows:
     if columns := _parse_regular(block, dialect):
         return Rows(columns, range(line, line + len(columns[0])), [])
     width = len(dialect.names)

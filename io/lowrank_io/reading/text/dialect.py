@@ -165,7 +165,7 @@ def _after_title(rows: list[list[str]], width: int) -> int:
     for index, row in enumerate(rows[:TITLE_ROWS]):
         used, below = _used(row), rows[index + 1 :]
         padded = used == 1 < width and not _is_number(row[0]) and width > 2
-        labelled = used == 2 and width > 4 and bool(below) and _heads(below)
+        labelled = used == 2 and width > 4 and _heads(below)
         fits = used <= width <= len(row) or (len(row) == width - 1 and not _heads(below))
         if fits and not (padded or labelled):
             return index
@@ -174,9 +174,12 @@ def _after_title(rows: list[list[str]], width: int) -> int:
 
 def _heads(rows: list[list[str]]) -> bool:
     """Tell whether the first row is a header: it has words above the columns of numbers."""
+    top, words, fractional = rows[0] if rows else [], 0, False
+    counted: list[str] = []
+    # Joined files repeat their header, whose first cell may have a mark.
+    rows = [top, *(row for row in rows[1:] if len(top) < 2 or row[1:] != top[1:])]
     if len(rows) < 2:
         return False
-    top, words, counted, fractional = rows[0], 0, [], False
     for position, cell in enumerate(top):
         cells = (row[position] for row in rows[1:] if position < len(row))
         below = [value for value in cells if value and value not in MISSING]

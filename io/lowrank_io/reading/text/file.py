@@ -6,10 +6,13 @@ import gzip
 import io
 import lzma
 import os
+import re
+import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import islice
 from typing import IO, Any
 
@@ -23,10 +26,12 @@ HEAD_LINES = 20
 MAX_LINE_BYTES = 2**26  # a row of five million numbers
 ENCODINGS = ("utf-8", "windows-1252", "utf-16", "utf-16le", "utf-16be")
 OPENERS: dict[bytes, Callable[..., Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh91AY": bz2.open,
-    b"\xfd7zXZ": lzma.open,
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
 }
+DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, UnicodeError, OSError)
+NON_ASCII_CELL = re.compile(rb'[\x80-\xff][^\n\t,;|:"]*')  # from its first such byte
 
 
 def count(block: bytes, character: bytes) -> int:
@@ -34,15 +39,27 @@ def count(block: bytes, character: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(block, np.uint8) == character[0]))
 
 
-def decode(data: bytes, encoding: str | None, path: str) -> str:
+def _decode(data: bytes, allowed: tuple[str, ...]) -> tuple[str, str | None]:
+    """Return the text and its encoding, which is None if none of those allowed fits."""
     from bs4 import UnicodeDammit
 
-    allowed = [encoding] if encoding else ENCODINGS[:2]
     result = UnicodeDammit(data, allowed)
-    if result.original_encoding not in allowed or result.contains_replacement_characters:
-        expected = encoding or "UTF-8, UTF-16 or Windows-1252"
-        raise InputError(f"{path} is not {expected} text. Save it as UTF-8.")
-    return result.unicode_markup or ""
+    fits = result.original_encoding in allowed and not result.contains_replacement_characters
+    return result.unicode_markup or "", result.original_encoding if fits else None
+
+
+def _only_member(path: str) -> str | None:
+    """Return the name of the one table in a zip archive. An .npz file is a zip archive too."""
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        # macOS adds a hidden file for each one.
+        members = [m for m in archive.infolist() if os.path.basename(m.filename)[:1] not in "."]
+        if len(members) == 1 and not members[0].filename.endswith(".npy"):
+            try:
+                archive.open(members[0].filename).close()
+            except RuntimeError as error:  # a password, or a method such as Deflate64
+                raise InputError(f"{path} is a zip archive ({error}). Unpack it first.") from None
+            return members[0].filename
+    return None
 
 
 def check_encoding(typed: str | None) -> str | None:
@@ -89,8 +106,10 @@ class TextFile:
     @property
     def opener(self) -> Callable[..., Any]:
         with open(self.path, "rb") as file:
-            start = file.read(8)
-        return next((OPENERS[magic] for magic in OPENERS if start.startswith(magic)), open)
+            start = file.read(10)
+        if start.startswith(b"PK\x03\x04") and (member := _only_member(self.path)):
+            return lambda path, _: zipfile.Path(path, member).open("rb")
+        return next((OPENERS[magic] for magic in OPENERS if re.match(magic, start)), open)
 
     @property
     def streamed(self) -> bool:
@@ -117,19 +136,40 @@ class TextFile:
                 break
         return head
 
-    def text(self, block: bytes) -> str:
-        return block.decode() if block.isascii() else decode(block, self.encoding, self.path)
+    def text(self, block: bytes, line: int | None = None) -> str:
+        """Decode whole lines, of which the first is `line`.
+
+        A cell's text must not depend on the block that it falls in, so a block that is not all of
+        the first encoding is decoded cell by cell.
+        """
+        if block.isascii():
+            return block.decode()
+        allowed = (self.encoding,) if self.encoding else ENCODINGS[:2]
+        text, encoding = _decode(block, allowed)
+        if encoding == allowed[0]:
+            return text.replace("\ufeff", "")  # files that were joined keep their marks
+        decode = cache(partial(_decode, allowed=allowed))
+
+        def as_utf8(cell: re.Match[bytes]) -> bytes:
+            text, encoding = decode(cell[0])
+            if encoding is None:
+                before = block.count(b"\n", 0, cell.start())
+                place = f"{self.path}, line {line + before}," if line else self.path
+                raise InputError(f"{place} is not {' or '.join(allowed)} text. Save it as UTF-8.")
+            return text.encode()
+
+        return NON_ASCII_CELL.sub(as_utf8, block).decode()
 
     def lines(self, start: int, stop: int | None, size: int | None = None) -> Iterator[bytes]:
         """Yield blocks of the lines that begin in [start, stop); each ends in a line feed."""
         position = max(start - 1, 0)  # of the first held byte
         held: list[bytes] = []
-        partial = start > 0  # the first line began before `start`
+        midline = start > 0  # the first line began before `start`
         for block in self._bytes(position, size):
-            if partial:
+            if midline:
                 cut = block.find(b"\n") + 1
                 position += cut or len(block)
-                block, partial = block[cut or len(block) :], not cut
+                block, midline = block[cut or len(block) :], not cut
             if stop is not None and position >= stop:
                 return
             pending = sum(map(len, held))
@@ -167,7 +207,7 @@ class TextFile:
         try:
             with self.opener(self.path, "rb") as stream:
                 yield stream
-        except (EOFError, zlib.error, lzma.LZMAError, UnicodeError, OSError) as error:
+        except DAMAGE as error:
             if getattr(error, "filename", None):
                 raise
             raise InputError(f"{self.path} is truncated or damaged ({error}).") from error

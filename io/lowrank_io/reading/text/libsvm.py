@@ -1,5 +1,6 @@
 """Parses a block of LIBSVM lines: `label [qid:n] index:value ... [# comment]`. Local."""
 
+import ctypes
 import re
 from dataclasses import dataclass
 
@@ -19,7 +20,11 @@ QID = tuple(b"qid:")
 POWERS = 10.0 ** np.arange(23)  # those that a float64 holds exactly
 BAD_LABEL, BAD_PAIR, BAD_INDEX, REPEATED = 1, 2, 3, 4
 
-_strtod = numba.types.ExternalFunction("strtod", numba.float64(numba.uintp, numba.uintp))
+# Plain strtod would take the decimal mark from LC_NUMERIC.
+_strtod = numba.types.ExternalFunction("strtod_l", numba.float64(*[numba.uintp] * 3))
+_new_locale = ctypes.CDLL(None).newlocale
+_new_locale.restype = ctypes.c_size_t
+C_LOCALE = np.uintp(_new_locale(0, b"C", None))
 
 
 @dataclass
@@ -37,7 +42,9 @@ def parse_block(path: str, line: int, block: bytes) -> SparseRows:
     starts, lines = np.empty((2, most_rows), np.int64)
     lengths, indices = np.empty(most_rows, np.int32), np.empty(most_values, np.int32)
     data = np.frombuffer(block, np.uint8)
-    rows, stored, fault, position = _parse(data, labels, starts, lines, lengths, indices, values)
+    rows, stored, fault, position = _parse(
+        data, C_LOCALE, labels, starts, lines, lengths, indices, values
+    )
     if fault:
         word = block[position:].split(None, 1)[0][:60].decode(errors="replace")
         line += block.count(b"\n", 0, position)
@@ -71,7 +78,7 @@ def _ends_word(byte: int) -> bool:
 
 
 @compiled(inline="always")
-def _number(data: Array, start: int, end: Array) -> tuple[float, int]:
+def _number(data: Array, start: int, end: Array, locale: np.uintp) -> tuple[float, int]:
     """Return the word at `start` as a number, and where it ends; infinity if it is none."""
     position = start + (data[start] == MINUS or data[start] == PLUS)
     mantissa = digits = 0
@@ -91,7 +98,7 @@ def _number(data: Array, start: int, end: Array) -> tuple[float, int]:
         return -value if data[start] == MINUS else value, position
     if _ends_word(data[start]) or (digits and byte | 32 != SMALL_E and not _ends_word(byte)):
         return np.inf, position
-    value = _strtod(data.ctypes.data + np.uintp(start), end.ctypes.data)
+    value = _strtod(data.ctypes.data + np.uintp(start), end.ctypes.data, locale)
     position = numba.int64(end[0] - data.ctypes.data)
     return value if position > start and _ends_word(data[position]) else np.inf, position
 
@@ -99,6 +106,7 @@ def _number(data: Array, start: int, end: Array) -> tuple[float, int]:
 @compiled()
 def _parse(
     data: Array,
+    locale: np.uintp,
     labels: Array,
     starts: Array,
     lines: Array,
@@ -125,14 +133,14 @@ def _parse(
             if data[position] == COLON and position > word:
                 if index > MAX_INDEX:
                     return rows, stored, BAD_INDEX, word
-                values[stored], position = _number(data, position + 1, end)
+                values[stored], position = _number(data, position + 1, end, locale)
                 if np.isinf(values[stored]):
                     return rows, stored, BAD_PAIR, word
                 ordered &= stored == first or index > indices[stored - 1]
                 indices[stored] = index
                 stored += 1
             elif start < 0:
-                label, position = _number(data, word, end)
+                label, position = _number(data, word, end, locale)
                 if np.isinf(label):
                     return rows, stored, BAD_LABEL, word
             else:

@@ -118,7 +118,7 @@ def _plan(
         skipped_checksum=zlib.crc32(above),
     )
     head = file.head(offset)
-    text = file.text(head)
+    text = file.text(head, options.skip_rows + 1)
     lines = text.split("\n")
     content = list(islice((line for line in lines if line.strip()[:1] not in "#"), SAMPLE_ROWS))
     pairs = sum(map(is_libsvm, content))
@@ -205,9 +205,9 @@ def _read_delimited(
     names = common_names([plan.data for plan in plans], [dialect.names for dialect in dialects])
     proven = "".join(sorted(set().union(*(dialect.marks for dialect in dialects))))
     source.decimal = source.decimal or proven or None
-    usual = (
-        "." if dialects[0].separator != ";" else "," if any(d.marked for d in dialects) else ".,"
-    )
+    usual = "."
+    if dialects[0].separator == ";":
+        usual = "," if any(dialect.marked for dialect in dialects) else ".,"
     source.marks = source.decimal or usual
     source.recall(recorded)  # before parsing, which makes numbers of plain cells
     for dialect in dialects:
@@ -217,20 +217,21 @@ def _read_delimited(
         assert plan.dialect
         return parse_block(plan.file, plan.dialect, line, block)
 
-    pieces, blank = [], []
+    pieces, blank, headers = [], [], []
     for index, rows in _parse_ranges(job, plans, parse, advance):
         data = plans[index].data
         pieces.append(with_partitions(data, names[index], rows.columns, len(rows.lines)))
         rows.columns.clear()
         source.runs.append(Run(data.path, "line", rows.lines))
         blank += [f"{data.path}, line {line}" for line in rows.blank]
+        headers += [f"{data.path}, line {line}" for line in rows.headers]
     columns = join_columns(names[0], pieces)
-    if total := comm.sum(len(blank)):
-        first = next(lines[0] for lines in comm.allgather(blank[:1]) if lines)
-        source.notes.append(
-            f"Skipped {total:,} blank line{'s' * (total > 1)} (the first: {first})."
-        )
-        job.progress.note(source.notes[-1])
+    for kind, places in (("blank line", blank), ("repeated header", headers)):
+        if total := comm.sum(len(places)):
+            first = next(lines[0] for lines in comm.allgather(places[:1]) if lines)
+            plural = "s" if total > 1 else ""
+            source.notes.append(f"Skipped {total:,} {kind}{plural} (the first: {first}).")
+            job.progress.note(source.notes[-1])
     for name in reversed(dialects[0].names[dialects[0].needed :]):
         if comm.any(not columns[name].missing().all()):
             break
