@@ -12,6 +12,11 @@ SCORES = (
     "rmse", "mae", "r2", "outlier_share",
 )  # fmt: skip
 MOST_CLASSES_SHOWN = 30
+SCALINGS = {
+    "on": "scaled, each by its own spread",
+    "uniform": "scaled, all by one number",
+    "off": "raw, as they were given",
+}
 RANK_LIMITS = {
     "rank_ratio": "the rank is the one asked for",
     "trace": "the rank grew until the factor was complete",
@@ -41,6 +46,8 @@ def model_lines(summary: Figures) -> Lines:
         if summary["task"] == "one-class"
         else f"C {summary['hyper_param']:g}"
     )
+    if summary["task"] == "regress":
+        cost += f", epsilon {summary['options']['epsilon']:g}"
     if refinement := summary.get("refinement"):
         outcome = "exact" if summary["exact"] else "not converged"
         outcome += f": gap {refinement['gap']:.2g} in round {refinement['rounds']:,}"
@@ -51,6 +58,7 @@ def model_lines(summary: Figures) -> Lines:
         "Name": summary["model_id"],
         "Data": data,
         "Model": f"{summary['task']}, {kernel}, {cost}",
+        "Columns": SCALINGS[summary["options"]["standardize"]],
         "Support vectors": f"{summary['svs_count']:,}, {summary['bsv_count']:,} bounded; "
         f"{summary['model_size_bytes']:,} bytes, rho {cell(summary['rho'])}",
         "Pairs": "problems" in summary and f"{summary['problems']:,}; the stages of the hardest:",
@@ -64,7 +72,8 @@ def model_lines(summary: Figures) -> Lines:
 
 
 def reproducing_options(summary: Figures) -> str:
-    unused = Options(kernel_type=summary["kernel_type"]).unused_by_kernel()
+    kind = Options(task=summary["task"], kernel_type=summary["kernel_type"])
+    unused = kind.unused_by_kernel() | kind.unused_by_task()
     values = {name: value for name, value in summary["options"].items() if name not in unused}
     if summary.get("rank_limit") == "memory" and "problems" not in summary:
         values["rank_ratio"] = summary["icf"]["rank"] / summary["rows"]

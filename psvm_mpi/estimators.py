@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from lowrank_io.app.estimator import Estimator
 from lowrank_io.arrays import Array
 from lowrank_io.errors import InputError
-from lowrank_io.options import collect, declared
+from lowrank_io.options import collect
 from lowrank_io.runtime.comm import Comm, as_comm
 from lowrank_io.storage.atomic import PathLike
 from lowrank_io.table.frame import Frame, as_frame
@@ -183,6 +183,7 @@ class PSVMClassifier(ClassifierMixin, _PSVM, ClassOptions, CostOptions):
     """C-support vector classification; one against one for more than two classes."""
 
     task: ClassVar[str] = "classify"
+    hyper_param: float = 1.0  # what automatic means for classes, and H2O's default
 
     def decision_function(self, X: Any) -> Array:
         """Positive for `classes_[1]`; with more classes, a column each, highest for the winner."""
@@ -226,9 +227,7 @@ def load(path: PathLike, comm: Any = None) -> Any:
     model = Model.load(as_comm(comm), path)
     kind = next(k for k in (PSVMClassifier, PSVMRegressor, PSVMOneClass) if k.task == model.task)
     stored = model.summary["options"]
-    parameters = {
-        entry.name: stored[entry.name] for entry in declared(kind) if entry.name in stored
-    }
+    parameters = {entry.name: stored[entry.name] for entry in fields(kind) if entry.name in stored}
     return kind(**parameters, comm=comm)._adopt(model)
 
 

@@ -16,7 +16,9 @@ class ColumnOptions:
     """Columns"""
 
     ignored_columns: Sequence[str] | None = option(None, "Columns to leave out", argparse=SEVERAL)
-    ignore_const_cols: bool = option(True, "Leave out columns that hold one value")
+    ignore_const_cols: bool = option(
+        True, "Leave out columns that hold one value, unless the task is one-class"
+    )
     keep_columns: Sequence[str] | None = option(
         None, "Columns to use although they look like ids or free text", argparse=SEVERAL
     )
@@ -42,7 +44,10 @@ class KernelOptions:
     degree: int = option(3, "Of the polynomial kernel (gamma·x·z + coef0)^degree", at_least=1)
     coef0: float = option(0.0, "The polynomial kernel's constant")
     standardize: str = option(
-        "auto", "Scale numeric columns; auto does when gamma is automatic", choices=SWITCH
+        "auto",
+        "Scale each numeric column, or (uniform) all by one number. Auto does unless they are of "
+        "one scale, or a given gamma suits them as they are",
+        choices=(*SWITCH, "uniform"),
     )
 
 
@@ -103,7 +108,11 @@ class CostOptions:
     """Cost"""
 
     hyper_param: float = option(
-        1.0, "C, the cost of a margin violation", above=0, argparse={"flags": ["-C"]}
+        -1.0,
+        "C, the cost of a margin violation. Automatic: 1, or in regression the target's spread",
+        above=0,
+        automatic=True,
+        argparse={"flags": ["-C"]},
     )
 
 
@@ -128,7 +137,12 @@ class ClassOptions:
 class RegressionOptions:
     """Regression"""
 
-    epsilon: float = option(0.1, "Errors up to this cost nothing", at_least=0)
+    epsilon: float = option(
+        -1.0,
+        "Errors up to this cost nothing. Automatic: a tenth of the target's spread",
+        at_least=0,
+        automatic=True,
+    )
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

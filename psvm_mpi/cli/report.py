@@ -37,7 +37,8 @@ def run(job: Job, arguments: Namespace) -> Summary:
 
     def draw() -> list[str]:
         title = f"SVM: {summary['model_id'] or Path(arguments.saved_model).name}"
-        page = Page(title, describe.model_lines(summary), summary["notes"])
+        notes = [*summary.get("warnings", ()), *summary["notes"]]
+        page = Page(title, describe.model_lines(summary), notes)
         name, figures = next(((n, f) for n, f in scored.items() if f), ("data", None))
         _scores(page, name, figures, pairs)
         if "tuning" in summary:

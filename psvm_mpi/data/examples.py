@@ -61,7 +61,7 @@ class Examples:
     def identity(self, job: Job, options: Options) -> dict[str, Any]:
         """Return what a checkpoint must match. Collective."""
         # Without the means and scales, whose last bits depend on the rank count.
-        features = FeatureMap.fit(job, self.frame, options, self.label, scale=False)
+        features, _ = FeatureMap.fit(job, self.frame, options, self.label)
         X = dataclasses.replace(features, mean=0 * features.mean).transform(self.frame)
         arrays = [X] if isinstance(X, np.ndarray) else [
             X.data, X.indices.astype(np.int32), np.diff(X.indptr).astype(np.int32)

@@ -1,10 +1,13 @@
 """Turns a frame's columns into the numbers that the kernel sees, the same way in every file.
 
 The output holds the numeric columns, as (x − shift) / divisor with the training mean for a missing
-x; then one column for each level of each category; then any LIBSVM features unseen in training.
+x, and clipped where training met wild cells; then one column for each level of each category;
+then any LIBSVM features unseen in training.
 """
 
-from collections.abc import Sequence
+import dataclasses
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -21,12 +24,14 @@ from lowrank_io.table.inference import days, numbers
 from lowrank_io.table.names import Numbered, listed, position_of
 from psvm_mpi.data.alignment import Layout
 from psvm_mpi.data.column_roles import AS_CATEGORY, choose_columns, level_codes
-from psvm_mpi.data.moments import column_moments
+from psvm_mpi.data.moments import Moments, column_moments
+from psvm_mpi.data.wild_cells import tame_moments
 from psvm_mpi.options import ColumnOptions
 
 MAX_DENSE_LEVELS = 256  # more one-hot columns than this are cheaper as a sparse matrix
 BYTES_PER_COLUMN = 128  # of statistics, while fitting
 LARGEST = 1e150  # whose square is still finite
+CLIP_MARGIN = 0.5  # of the other cells' range: a wild cell stays the most extreme, but not by much
 
 
 @dataclass(eq=False)
@@ -40,6 +45,8 @@ class FeatureMap:
     mean: Array = field(default_factory=lambda: np.empty(0))
     shift: Array = field(default_factory=lambda: np.empty(0))  # empty if nothing is subtracted
     divisor: Array = field(default_factory=lambda: np.empty(0))  # empty if nothing is divided
+    floor: Array = field(default_factory=lambda: np.empty(0))  # empty if nothing is clipped
+    ceiling: Array = field(default_factory=lambda: np.empty(0))
     notes: list[str] = field(default_factory=list)
 
     @classmethod
@@ -49,11 +56,12 @@ class FeatureMap:
         frame: Frame,
         options: ColumnOptions,
         label: str | None,
-        scale: bool,
-        centre: bool = True,
         weights: Array | None = None,
-    ) -> "FeatureMap":
-        """Learn the columns' types, levels and scales from the training rows. Collective."""
+    ) -> tuple["FeatureMap", Moments]:
+        """Learn the columns' types and levels from the training rows. Collective.
+
+        Returns a map that does not scale, and its numeric columns' moments without wild cells.
+        """
         if not frame.nrows:
             raise InputError(f"{frame.source.name} has no rows.")
         layout = Layout.of(frame, label)
@@ -67,6 +75,7 @@ class FeatureMap:
         dense, moments = isinstance(X, np.ndarray), column_moments(frame.comm, X, weights)
         if max(-moments.low.min(initial=0), moments.high.max(initial=0)) > LARGEST:
             self._refuse_extremes(frame, X)
+        whole, moments = moments, tame_moments(frame.comm, X, weights, moments)
         used = (
             moments.low < moments.high if options.ignore_const_cols else np.ones(X.shape[1], bool)
         )
@@ -79,11 +88,30 @@ class FeatureMap:
             raise InputError(
                 " ".join([f"{frame.source.name} has 0 feature(s) to learn from.", *self.notes])
             )
-        if scale:
-            spread = np.maximum(moments.deviation, (moments.high - moments.low) / 4)[used]
-            self.divisor = np.where(spread > 0, spread, 1.0)
-            self.shift = self.mean if centre and dense else self.shift
-        return self
+        whole, moments = whole.take(used), moments.take(used)
+        below, above = whole.low < moments.low, whole.high > moments.high
+        if below.any() or above.any():
+            margin = CLIP_MARGIN * (moments.high - moments.low)
+            self.floor = np.where(below, moments.low - margin, -np.inf)
+            self.ceiling = np.where(above, moments.high + margin, np.inf)
+        return self, moments
+
+    def scaled(self, moments: Moments, how: str, centre: bool) -> "FeatureMap":
+        """Return the map under a value of `standardize` other than auto. Local."""
+        if how == "off":
+            return self
+        spread = moments.spread
+        divisor = spread if how == "on" else np.full_like(spread, spread.max(initial=0))
+        # A constant column has no unit of its own, and must not count for less than the others.
+        unit = 1.0 if how == "on" else min(1.0, spread.max(initial=0) or 1.0)
+        shift = self.mean if centre else self.shift
+        return dataclasses.replace(self, shift=shift, divisor=np.where(spread > 0, divisor, unit))
+
+    @property
+    def clipped(self) -> list[str]:
+        """The columns in which training met wild cells, if they are clipped."""
+        columns = np.flatnonzero(np.isfinite(self.floor) | np.isfinite(self.ceiling))
+        return [self.layout.names[position] for position in self.numeric[columns]]
 
     @property
     def names(self) -> Sequence[str]:
@@ -106,8 +134,11 @@ class FeatureMap:
         """Give a frame's columns, its label too, the names they had in training. Collective."""
         return self.layout.align(frame, self.names if frame.matrix is None else ())
 
-    def transform(self, frame: Frame) -> Matrix:
-        """Return this rank's rows: the frame's own matrix if nothing changes. Collective."""
+    def transform(self, frame: Frame, warn: Callable[[str], None] | None = None) -> Matrix:
+        """Return this rank's rows: the frame's own matrix if nothing changes. Collective.
+
+        `warn` is told of levels that training never saw.
+        """
         frame = self.align(frame)
         X = self._numbers(frame)
         values = X if isinstance(X, np.ndarray) else X.data
@@ -117,7 +148,7 @@ class FeatureMap:
         if frame.comm.any(suspect):
             self._refuse_extremes(frame, X)
         X = self._rescaled(X, suspect)
-        blocks = [X, *self._one_hot(frame)]
+        blocks = [X, *self._one_hot(frame, warn)]
         inputs = len(self.layout.names)
         if frame.matrix is not None and frame.matrix.shape[1] > inputs:
             blocks.append(frame.matrix[:, inputs:])
@@ -138,6 +169,11 @@ class FeatureMap:
             raise InputError(
                 f"The model reads categories or dates ({listed(others)}), and LIBSVM reads only "
                 "numbers. Train on numeric columns to export a model."
+            )
+        if self.clipped:
+            raise InputError(
+                f"The model clips wild cells in {listed(self.clipped)}, and LIBSVM cannot. Mend "
+                "them, or train with --standardize off."
             )
         first = getattr(self.layout.names, "first_index", None)
         indices = self._without_label(self.numeric) + (1 if first is None else first)
@@ -199,24 +235,28 @@ class FeatureMap:
         frame.refuse(extreme.sum(axis=1) > 0, fault)
 
     def _rescaled(self, X: Matrix, gaps: bool) -> Matrix:
-        if not (gaps or len(self.divisor)):
+        if not (gaps or len(self.divisor) or len(self.floor)):
             return X
         if not isinstance(X, np.ndarray):
             if not len(self.shift):
                 values = (
                     np.where(np.isnan(X.data), self.mean[X.indices], X.data) if gaps else X.data
                 )
+                if len(self.floor):
+                    values = values.clip(self.floor[X.indices], self.ceiling[X.indices])
                 values = values / self.divisor[X.indices] if len(self.divisor) else values
                 return type(X)((values.astype(X.dtype, copy=False), X.indices, X.indptr), X.shape)
             X = X.toarray()  # the model was trained on dense rows of this width
         width = X.shape[1]
         shift = self.shift if len(self.shift) else np.zeros(width)
         divisor = self.divisor if len(self.divisor) else np.ones(width)
+        floor = self.floor if len(self.floor) else np.full(width, -np.inf)
+        ceiling = self.ceiling if len(self.ceiling) else np.full(width, np.inf)
         result = np.empty_like(X)
-        _rescale(X, self.mean, shift, divisor, result)
+        _rescale(X, self.mean, floor, ceiling, shift, divisor, result)
         return result
 
-    def _one_hot(self, frame: Frame) -> list[Matrix]:
+    def _one_hot(self, frame: Frame, warn: Callable[[str], None] | None) -> list[Matrix]:
         """An unseen level sets no column."""
         if not self.levels:
             return []
@@ -225,8 +265,15 @@ class FeatureMap:
             if frame.matrix is not None and isinstance(self.layout.inputs, Numbered):
                 name = frame.matrix_names[position_of(self.layout.inputs, name) or 0]
             codes, found = level_codes(frame, name)
-            column_of = {level: width + position for position, level in enumerate(known)}
-            hot[:, index] = np.array([column_of.get(level, -1) for level in found], int)[codes]
+            positions = _matched(found, known)
+            hot[:, index] = np.where(positions < 0, -1, width + positions)[codes]
+            if warn and (unseen := [found[at] for at in np.flatnonzero(positions < 0)]):
+                rows = frame.comm.sum(int((hot[:, index] < 0).sum()))
+                warn(
+                    f"Column {name!r} has {len(unseen):,} level(s) that training never saw, in "
+                    f"{rows:,} of {frame.nrows:,} rows: {listed(sorted(unseen))}. They count as "
+                    f"none of {listed(known)}."
+                )
             width += len(known)
         seen = hot >= 0
         if width <= MAX_DENSE_LEVELS:
@@ -237,9 +284,29 @@ class FeatureMap:
         return [csr.matrix(np.ones(starts[-1]), hot[seen], starts, width)]
 
 
+def _matched(found: list[str], known: list[str]) -> Array:
+    """Return each level's position among the known ones, or -1.
+
+    Another case or spacing, or other leading zeros, match if only one level fits.
+    """
+
+    def loosely(level: str) -> str:
+        return re.sub(r"^0+(?=\d+$)", "", level.strip()).casefold()
+
+    exact = {level: position for position, level in enumerate(known)}
+    loose: dict[str, int] = {}
+    if not exact.keys() >= set(found):
+        for position, key in enumerate(map(loosely, known)):
+            loose[key] = -1 if key in loose else position
+    return np.array([exact[v] if v in exact else loose.get(loosely(v), -1) for v in found], int)
+
+
 @compiled()
-def _rescale(X: Array, mean: Array, shift: Array, divisor: Array, result: Array) -> None:
+def _rescale(
+    X: Array, mean: Array, floor: Array, ceiling: Array, shift: Array, divisor: Array, result: Array
+) -> None:
     for row in range(X.shape[0]):
         for column in range(X.shape[1]):
             value = mean[column] if np.isnan(X[row, column]) else X[row, column]
+            value = min(max(value, floor[column]), ceiling[column])
             result[row, column] = (value - shift[column]) / divisor[column]

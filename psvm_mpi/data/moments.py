@@ -1,5 +1,6 @@
 """Each column's weighted mean, spread and range over all ranks, missing values aside."""
 
+import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,27 @@ class Moments:
     deviation: Array  # once the missing values are replaced by the mean
     low: Array
     high: Array
+    nonzero: Array  # how many cells are not zero, whatever their weight
+    rows: int
+
+    @property
+    def spread(self) -> Array:
+        """What scaling divides by. The deviation alone would blow a rare indicator up."""
+        return np.maximum(self.deviation, (self.high - self.low) / 4)
+
+    def take(self, columns: Array) -> "Moments":
+        mean, deviation, low, high, nonzero = (values[columns] for values in self._by_column())
+        return Moments(mean, deviation, low, high, nonzero, self.rows)
+
+    def with_columns(self, columns: Array, others: "Moments") -> "Moments":
+        """Return a copy in which those columns have other moments."""
+        result = copy.deepcopy(self)
+        for values, new in zip(result._by_column(), others._by_column(), strict=True):
+            values[columns] = new
+        return result
+
+    def _by_column(self) -> tuple[Array, Array, Array, Array, Array]:
+        return self.mean, self.deviation, self.low, self.high, self.nonzero
 
 
 def column_moments(comm: Comm, X: Matrix, weights: Array | None) -> Moments:
@@ -25,14 +47,14 @@ def column_moments(comm: Comm, X: Matrix, weights: Array | None) -> Moments:
     weights = np.ones(rows) if weights is None else np.ascontiguousarray(weights, np.float64)
     sums = np.zeros((3, width))  # of the weight present, the offsets and their squares
     low, high = np.full(width, np.inf), np.full(width, -np.inf)
+    nonzero = np.zeros(width, np.int64)
     if isinstance(X, np.ndarray):
         origin = comm.max(_first_values(X))
         origin[np.isinf(origin)] = 0
-        _add_dense(X, weights, origin, sums, low, high)
+        _add_dense(X, weights, origin, sums, low, high, nonzero)
     else:
-        origin, stored = np.zeros(width), np.zeros(width, np.int64)
-        _sparse_range(X.data, X.indices, low, high, stored)
-        gaps = stored < rows
+        _sparse_range(X.data, X.indices, low, high, nonzero)
+        gaps = nonzero < rows
         low[gaps], high[gaps] = np.minimum(low[gaps], 0), np.maximum(high[gaps], 0)
     low, high = comm.min(low), comm.max(high)
     if not isinstance(X, np.ndarray):
@@ -42,10 +64,11 @@ def column_moments(comm: Comm, X: Matrix, weights: Array | None) -> Moments:
         _add_sparse(X.data, X.indices, X.indptr, weights, origin, sums)
     present, offsets, squares = comm.sum(sums)
     total = comm.sum(float(weights.sum()))
+    nonzero, rows = comm.sum(nonzero), comm.sum(rows)
     with np.errstate(invalid="ignore", over="ignore"):
         offset = offsets / np.where(present > 0, present, 1)
         variance = np.maximum(squares - offsets * offset, 0) / (total or 1)
-        return Moments(origin + offset, np.sqrt(variance), low, high)
+        return Moments(origin + offset, np.sqrt(variance), low, high, nonzero, rows)
 
 
 @compiled()
@@ -61,7 +84,7 @@ def _first_values(X: Array) -> Array:
 
 @compiled()
 def _add_dense(
-    X: Array, weights: Array, origin: Array, sums: Array, low: Array, high: Array
+    X: Array, weights: Array, origin: Array, sums: Array, low: Array, high: Array, nonzero: Array
 ) -> None:
     present, offsets, squares = sums[0], sums[1], sums[2]
     for row in range(X.shape[0]):
@@ -75,15 +98,16 @@ def _add_dense(
             squares[column] += weight * offset * offset
         for column in range(len(values)):
             value = values[column]
+            nonzero[column] += value != 0
             low[column] = value if value < low[column] else low[column]
             high[column] = value if value > high[column] else high[column]
 
 
 @compiled()
-def _sparse_range(values: Array, columns: Array, low: Array, high: Array, stored: Array) -> None:
+def _sparse_range(values: Array, columns: Array, low: Array, high: Array, nonzero: Array) -> None:
     for at in range(len(values)):
         value, column = values[at], columns[at]
-        stored[column] += 1
+        nonzero[column] += value != 0
         low[column] = value if value < low[column] else low[column]
         high[column] = value if value > high[column] else high[column]
 

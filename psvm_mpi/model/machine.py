@@ -7,7 +7,7 @@ the other classes, in their order. A linear kernel's points are its weight vecto
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ class Machine:
     coefficients: Array
     biases: Array
     class_sizes: Array  # points in each class; one entry if there is one problem
+    unit: float = 1.0  # the size of a decision value that matters: a target's spread
 
     @classmethod
     def assemble(
@@ -76,6 +77,13 @@ class Machine:
         sizes = np.bincount(classes, minlength=lines + (lines > 1))
         return cls(kernel, comm.concatenate(X[local])[order], coefficients[:, order], biases, sizes)
 
+    def in_units(self, centre: float, spread: float) -> "Machine":
+        """Return the machine whose decision values are centre + spread × these."""
+        # A linear kernel's coefficients only say which weight vector is whose.
+        part = "points" if self.kernel.name == "linear" else "coefficients"
+        scaled = {part: getattr(self, part) * spread, "biases": centre + spread * self.biases}
+        return replace(self, unit=spread, **scaled)
+
     def figures(self) -> dict[str, Any]:
         """Return the size, and H2O's name for the bias."""
         stored = self.points if isinstance(self.points, np.ndarray) else self.points.data
@@ -116,7 +124,7 @@ class Machine:
 
     @functools.cached_property
     def _prepared(self) -> tuple[Space, Rows]:
-        weight = SCORING_CARE * np.linalg.norm(self.coefficients, axis=1).max()
+        weight = SCORING_CARE * np.linalg.norm(self.coefficients, axis=1).max() / self.unit
         # A polynomial of rows unlike the points could overflow float32.
         weight = np.inf if self.kernel.kind == POLYNOMIAL else weight
         return prepare(Comm(), self.kernel, self.points, weight)
@@ -127,5 +135,6 @@ class Machine:
 
     @classmethod
     def from_tree(cls, tree: Tree) -> "Machine":
-        arrays = (tree[name] for name in ("points", "coefficients", "biases", "class_sizes"))
-        return cls(Kernel(**tree["kernel"]), *arrays)
+        stored = {field.name: tree[field.name] for field in fields(cls) if field.name in tree}
+        stored["kernel"] = Kernel(**tree["kernel"])
+        return cls(**stored)

@@ -57,7 +57,7 @@ class Model:
         return self.machine.decide(X, job.threads, finish)
 
     def scores_of(self, job: Job, frame: Frame) -> Array:
-        return self.scores(job, self.features.transform(frame))
+        return self.scores(job, self.features.transform(frame, job.progress.warn))
 
     def codes(self, scores: Array) -> Array:
         """Return the positions of the predicted classes."""

@@ -8,6 +8,7 @@ from psvm_mpi.model.voting import sigmoid
 
 MOST_ITERATIONS = 100
 SMALL_STEP = 1e-9
+FLAT_SLOPE = 1e-3  # keeps the decisions' order, and says next to nothing else
 
 
 def pairs_of_class(classes: int) -> Array:
@@ -53,4 +54,9 @@ def fit_sigmoids(comm: Comm, decisions: Array, codes: Array, weights: Array) -> 
         length = np.where(better, 1.0, length / 2)
         if not comm.any(bool((abs(step) > SMALL_STEP * (1 + abs(line))).any())):
             break
-    return line
+    # Held-out values run the wrong way where they say nothing, as with a few rows of a class. The
+    # best rising line is then the flat one through the classes' shares.
+    second_share, first_share = totals(target, 1 - target)
+    with np.errstate(divide="ignore", invalid="ignore"):  # a fold of `cv` may lack both classes
+        odds = np.nan_to_num(np.log(second_share / first_share))
+    return np.where(line[0] > SMALL_STEP, line, [np.full_like(odds, FLAT_SLOPE), odds])

@@ -18,7 +18,6 @@ from psvm_mpi.options import Options
 from psvm_mpi.solver.exact.working_set import WORK_OF_READING
 from psvm_mpi.solver.low_rank.stages import LowRank
 from psvm_mpi.solver.plan import STARTING_RANK, Plan
-from psvm_mpi.solver.problem import for_task
 from psvm_mpi.training.training_set import TrainingSet
 
 SAMPLE_ROWS, SAMPLE_STREAM = 50_000, 5
@@ -36,9 +35,8 @@ def forecast(job: Job, examples: Examples, options: Options, ranks: int) -> dict
     chance = min(1.0, SAMPLE_ROWS / count)
     sample = np.flatnonzero(members & (uniform(ids, data.options.seed, SAMPLE_STREAM) < chance))
 
-    rows = prepare(
-        comm, data.kernel, data.X[sample], data.rounding_weight(costs, options.hyper_param)
-    )[1]
+    cost = data.cost(options.hyper_param) / data.target.spread
+    rows = prepare(comm, data.kernel, data.X[sample], data.rounding_weight(costs, cost))[1]
     matrix = KernelMatrix(data.kernel, rows, job.threads)
     row_bytes = comm.sum(rows.nbytes) / comm.sum(len(rows))
     local = math.ceil(examples.frame.nrows / ranks)
@@ -47,7 +45,7 @@ def forecast(job: Job, examples: Examples, options: Options, ranks: int) -> dict
     rank = min(STARTING_RANK, plan.starting_rank(refining=True))
     low_rank, checkpoint = LowRank(job, matrix, ids[sample], data.options, rank), Checkpoint()
     low_rank.grow(rank, checkpoint, {})
-    problem = for_task(options, y[sample], costs[sample]).scaled(options.hyper_param / chance)
+    problem = data.problem(y[sample], costs[sample]).scaled(cost / chance)
     prices = problem.target - low_rank.sketch(problem, checkpoint, chance).decisions
     support_vectors = comm.sum(np.count_nonzero(problem.violation(prices) > 0)) / chance
     work = matrix.work(comm)

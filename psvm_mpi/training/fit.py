@@ -9,6 +9,7 @@ from lowrank_io.table.frame import Frame
 from psvm_mpi.data.examples import Examples
 from psvm_mpi.model.model import Model
 from psvm_mpi.options import Options
+from psvm_mpi.training.diagnosis import unfinished, useless
 from psvm_mpi.training.training_set import TrainingSet
 
 
@@ -36,10 +37,9 @@ def train(
         if validation is not None:
             scored["validation"] = data.held_out(job, validation)
         (model,) = data.fit(job, [options.hyper_param], checkpoint)
-    if not model.summary["converged"]:
-        refined = "refinement" in model.summary
-        remedy = "Use --standardize on, or lower -C" if refined else "Raise --max-iterations"
-        job.progress.warn(f"The solver stopped before it reached its tolerance. {remedy}.")
+    model.summary["warnings"] = [*unfinished(model), *useless(job, data, model)]
+    for warning in model.summary["warnings"]:
+        job.progress.warn(warning)
     if scored:
         checkpoint.settle()
     for name, (X, y) in scored.items():

@@ -18,38 +18,25 @@ from lowrank_io.table.frame import Frame
 from psvm_mpi.data.examples import Examples
 from psvm_mpi.data.features import FeatureMap
 from psvm_mpi.data.folds import assign_folds
+from psvm_mpi.data.target import TargetScale, rounded
 from psvm_mpi.data.weights import row_costs
 from psvm_mpi.kernel.definitions import Kernel, prepare
-from psvm_mpi.kernel.gamma import automatic_gamma, nearly_diagonal
+from psvm_mpi.kernel.gamma import nearly_diagonal
 from psvm_mpi.kernel.matrix import KernelMatrix
 from psvm_mpi.kernel.rows import Rows
 from psvm_mpi.model.machine import Machine
 from psvm_mpi.model.model import Model
 from psvm_mpi.options import Options
-from psvm_mpi.solver.problem import for_task
+from psvm_mpi.solver.problem import Problem, for_task
 from psvm_mpi.solver.route import solve_path
 from psvm_mpi.solver.solution import Solution
 from psvm_mpi.training.calibration import fit_sigmoids, pairs_of_class
 from psvm_mpi.training.figures import combine
 from psvm_mpi.training.one_vs_one import OneAgainstOne, Targets
+from psvm_mpi.training.scaling import fit_features
 
 CALIBRATION_FOLDS = 5
-
-
-def fit_features(
-    job: Job, examples: Examples, options: Options
-) -> tuple[FeatureMap, Matrix, Options]:
-    """Return the feature map, the local rows, and the options with gamma and scaling decided."""
-    scale = options.standardize == "on" or (options.standardize == "auto" and options.gamma < 0)
-    frame, weights = examples.frame, examples.weights
-    # A linear one-class model separates the rows from the origin, so they must not surround it.
-    centre = (options.task, options.kernel_type) != ("one-class", "linear")
-    features = FeatureMap.fit(job, frame, options, examples.label, scale, centre, weights)
-    X = features.transform(frame)
-    decided = dataclasses.replace(options, standardize="on" if scale else "off")
-    if options.gamma < 0:
-        decided.gamma = automatic_gamma(job.comm, X, weights, options.kernel_type)
-    return features, X, decided
+EPSILON = 0.1  # the automatic one, in spreads of the target
 
 
 @dataclass
@@ -59,21 +46,41 @@ class TrainingSet:
     examples: Examples
     features: FeatureMap
     X: Matrix
-    options: Options
+    options: Options  # with gamma, scaling and epsilon decided
+    target: TargetScale
 
     @classmethod
     def of(cls, job: Job, examples: Examples, options: Options) -> "TrainingSet":
         refuse_unused(options, options.unused_by_task(), f"--task {options.task}")
-        return cls(examples, *fit_features(job, examples, options))
+        features, X, options = fit_features(job, examples, options)
+        target = TargetScale.of(examples) if options.task == "regress" else TargetScale()
+        if options.task == "regress" and options.epsilon < 0:
+            options.epsilon = rounded(EPSILON * target.spread)
+        return cls(examples, features, X, options, target)
+
+    def cost(self, hyper_param: float) -> float:
+        """Return C in the target's units. Local."""
+        return self.target.spread if hyper_param < 0 else hyper_param
+
+    def problem(self, labels: Array, weights: Array) -> Problem:
+        """Return the problem at C = 1, with a regression's target standardized. Local."""
+        if self.options.task != "regress":
+            return for_task(self.options, labels, weights)
+        options = dataclasses.replace(
+            self.options, epsilon=self.options.epsilon / self.target.spread
+        )
+        return for_task(options, self.target.standardized(labels), weights)
 
     @property
     def kernel(self) -> Kernel:
         options = self.options
         return Kernel(options.kernel_type, options.gamma, options.degree, options.coef0)
 
-    def fit(self, job: Job, costs: list[float], checkpoint: Checkpoint) -> list[Model]:
-        """Return a model for each C in `costs`, which should ascend."""
-        examples, comm = self.examples, job.comm
+    def fit(self, job: Job, hyper_params: list[float], checkpoint: Checkpoint) -> list[Model]:
+        """Return a model for each C in `hyper_params`, which should ascend."""
+        examples, comm, target = self.examples, job.comm, self.target
+        hyper_params = [self.cost(given) for given in hyper_params]
+        costs = [cost / target.spread for cost in hyper_params]
         ids = examples.frame.first + np.arange(len(examples.y))
         table = Targets(ids, examples.y, row_costs(examples, self.options))
         rows = self._prepare(job, table, costs)
@@ -86,9 +93,11 @@ class TrainingSet:
 
         models = []
         for cost, lines, solutions in zip(
-            costs, sigmoids, self._solve(job, rows, table, costs, checkpoint), strict=True
+            hyper_params, sigmoids, self._solve(job, rows, table, costs, checkpoint), strict=True
         ):
             machine = Machine.assemble(comm, self.kernel, self.X, ids, examples.strata, solutions)
+            if self.options.task == "regress":
+                machine = machine.in_units(target.centre, target.spread)
             summary = self._describe(cost) | combine(solutions) | machine.figures()
             models.append(self._model(machine, summary, lines))
         return models
@@ -96,7 +105,7 @@ class TrainingSet:
     def held_out(self, job: Job, frame: Frame) -> tuple[Matrix, Array]:
         """Return other rows' features and labels, so that bad ones are refused before the work."""
         frame, y = self._model(None, {}).labelled(job, frame)
-        return self.features.transform(frame), y
+        return self.features.transform(frame, job.progress.warn), y
 
     def _model(self, machine: Any, summary: dict[str, Any], sigmoids: Array | None = None) -> Model:
         label, classes = self.examples.label, self.examples.classes
@@ -147,7 +156,7 @@ class TrainingSet:
             return OneAgainstOne(self.kernel, costs, options).solve(
                 job, rows, table, len(classes), checkpoint
             )
-        ids, problem = table.ids, for_task(options, table.labels, table.weights)
+        ids, problem = table.ids, self.problem(table.labels, table.weights)
         return [
             [s]
             for s in solve_path(job, self.kernel, rows, ids, problem, costs, options, checkpoint)

@@ -52,7 +52,7 @@ def random_problem(task, rows, seed, features=4):
     X[: rows // 10] = X[-(rows // 10) :]
     target = signal(X) if task == "regress" else y > 0
     weights = rng.uniform(0.2, 2, rows) * 10 ** rng.uniform(-1, 1)
-    problem = for_task(Options(task=task, nu=0.3), target, weights)
+    problem = for_task(Options(task=task, nu=0.3, epsilon=0.1), target, weights)
     return X, Kernel(gamma=rng.uniform(0.3, 2) / features), problem
 
 

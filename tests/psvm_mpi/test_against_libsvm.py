@@ -51,7 +51,7 @@ class TestEachKernel:
     def test_regression(self, kernel):
         X, _ = two_classes(3000)
         data = X[:2200], signal(X[:2200]), WEIGHTS[:2200]
-        ours = PSVMRegressor(kernel_type=kernel, epsilon=0.2, seed=0, **SHARED).fit(*data)
+        ours = PSVMRegressor(kernel_type=kernel, hyper_param=1, epsilon=0.2, **SHARED).fit(*data)
         theirs = SVR(kernel=KERNELS[kernel], epsilon=0.2, **SHARED).fit(*data)
         assert abs(ours.predict(X[2200:]) - theirs.predict(X[2200:])).max() < 1e-2 * data[1].std()
 

@@ -59,9 +59,7 @@ def test_cv_and_tune_agree_across_rank_counts(table, tmp_path):
     trials, best = tuned["tuning"]["trials"], tuned["tuning"]["best"]
     assert len(trials) == 12 and best["auc"] == max(trial["auc"] for trial in trials)
     assert (tuned["hyper_param"], tuned["gamma"]) == (best["hyper_param"], best["gamma"])
-    cv = psvm.json(
-        "cv", *common, "-C", best["hyper_param"], "--gamma", best["gamma"], "--standardize", "on"
-    )
+    cv = psvm.json("cv", *common, "-C", best["hyper_param"], "--gamma", best["gamma"])
     assert cv["auc"] == pytest.approx(best["auc"], abs=1e-3)
     assert cv["accuracy"] == pytest.approx(np.mean([fold["accuracy"] for fold in cv["folds"]]))
     assert cv["rows"] == 400

@@ -29,7 +29,9 @@ FEATURES = [
 
 def fit(job, frame, label=None, scale=False, weights=None, centre=True, **options):
     label = label or frame.label_name
-    return FeatureMap.fit(job, frame, ColumnOptions(**options), label, scale, centre, weights)
+    features, moments = FeatureMap.fit(job, frame, ColumnOptions(**options), label, weights)
+    centre = centre and not sparse.issparse(frame.matrix)
+    return features.scaled(moments, "on" if scale else "off", centre)
 
 
 def applied(features, frame):
@@ -127,7 +129,7 @@ def test_a_dataframe_equals_its_csv(files):
 def test_scaling_and_weights(job, form):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(40, 4)) * (rng.random((40, 4)) < 0.7)
-    X[:, 0], X[3, 1], X[0, 2] = 1e9 + rng.normal(size=40), np.nan, 50
+    X[:, 0], X[3, 1], X[0, 2] = 1e9 + rng.normal(size=40), np.nan, 15
     weights = rng.integers(1, 4, 40)
     repeated = np.repeat(X, weights, axis=0)
     mean = np.nanmean(repeated, axis=0)

@@ -85,7 +85,7 @@ def test_a_resumed_run_gives_the_same_model_with_less_work(comm, folder, monkeyp
 def test_a_checkpoint_of_another_run_is_refused(comm, folder):
     with pytest.raises(Stopped):
         run(comm, folder / "c", X, y, {}, limit=1)
-    with pytest.raises(InputError, match=r"hyper_param was 1\.0, and is now 2\.0"):
+    with pytest.raises(InputError, match=r"hyper_param was -1\.0, and is now 2\.0"):
         run(comm, folder / "c", X, y, {"hyper_param": 2.0})
     for A, b in ((X[::-1], y), (X, -y)):
         with pytest.raises(InputError, match="the data differs"):
