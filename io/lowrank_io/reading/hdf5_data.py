@@ -22,13 +22,15 @@ def own_attributes(file: h5py.File) -> dict[str, Any]:
         return {}
     return {
         name.removesuffix(JSON_SUFFIX): json.loads(value) if name.endswith(JSON_SUFFIX) else value
-        for name, value in file.attrs.items()
+        for name, value in list(file.attrs.items())
     }
 
 
 def root_arrays(file: h5py.File) -> dict[str, Any]:
     """Return the root's members; the arrays among them have a shape, and are sliced by rows."""
-    return {name: _array(name, member) for name, member in file.items() if name[0] != "#"}
+    # h5py's iterator holds its global lock, and would keep it if an error ended the loop.
+    members = list(file.items())
+    return {name: _array(name, member) for name, member in members if name[0] != "#"}
 
 
 def _array(name: str, member: Any) -> Any:
