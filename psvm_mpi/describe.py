@@ -81,7 +81,9 @@ def reproducing_options(summary: Figures) -> str:
 
 
 def scores(figures: Figures) -> Figures:
-    return {name: figures[name] for name in ("rows", *SCORES) if figures.get(name) is not None}
+    return {
+        name: figures[name] for name in ("rows", "unseen", *SCORES) if figures.get(name) is not None
+    }
 
 
 def metrics(figures: Figures) -> str:

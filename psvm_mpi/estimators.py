@@ -34,6 +34,7 @@ from psvm_mpi.training import fit
 
 # Missing values are imputed, and text is a category.
 ARRAY_RULES = {"accept_sparse": "csr", "dtype": None, "ensure_all_finite": False}
+H2O_DATA_ARGUMENTS = {"training_frame", "validation_frame", "x", "y", "response_column"}
 H2O_NAMES = {"aucpr": "pr_auc", "F1": "f1", "nobs": "rows"}
 
 
@@ -54,6 +55,14 @@ class Performance(dict[str, Any]):
 class _PSVM(CommonOptions, Estimator):
     task: ClassVar[str]
     model_type = Model
+
+    def __new__(cls, *_: Any, **parameters: Any) -> Self:
+        if misplaced := sorted(H2O_DATA_ARGUMENTS & parameters.keys()):
+            raise TypeError(
+                f"{cls.__name__} takes no {misplaced[0]}. Pass the data to train: "
+                f"{cls.__name__}().train(x=..., y=..., training_frame=..., validation_frame=...)."
+            )
+        return super().__new__(cls)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from the whole data set, the same on every rank, or from a frame. Collective.
@@ -99,6 +108,7 @@ class _PSVM(CommonOptions, Estimator):
         options = collect(Options, self)
         if x is not None:
             label = None if y is None else label_column(frame, y)
+            x = [x] if isinstance(x, str | int) else x
             used = {
                 frame.names[name] if isinstance(name, int) else frame.resolve(name) for name in x
             }
@@ -117,8 +127,6 @@ class _PSVM(CommonOptions, Estimator):
     def _adopt(self, model: Model) -> Self:
         self.model_, self.summary_ = model, model.summary
         self.n_features_in_ = len(model.features.layout.inputs)
-        if model.classes:
-            self.classes_ = model.classes.values
         return self
 
     def predict(self, X: Any) -> Any:
@@ -151,8 +159,9 @@ class _PSVM(CommonOptions, Estimator):
         check_is_fitted(self)
         if test_data is not None:
             frame = as_frame(as_comm(self.comm), test_data)
+            count_unseen = collect(Options, self).count_unseen_labels
             with self._job(frame.comm) as job:
-                return Performance(self.model_.evaluate(job, frame))
+                return Performance(self.model_.evaluate(job, frame, count_unseen))
         name = "validation_metrics" if valid and not train else "training_metrics"
         if name not in self.summary_:
             fix = "a validation_frame" if valid else "disable_training_metrics=False"
@@ -185,16 +194,28 @@ class PSVMClassifier(ClassifierMixin, _PSVM, ClassOptions, CostOptions):
     task: ClassVar[str] = "classify"
     hyper_param: float = 1.0  # what automatic means for classes, and H2O's default
 
+    @property
+    def classes_(self) -> Array:
+        """In np.unique's order, which scikit-learn assumes, whichever class is positive."""
+        return self.model_.classes.values[self._order]
+
+    @property
+    def _order(self) -> Array:
+        return self.model_.classes.values.argsort()
+
     def decision_function(self, X: Any) -> Array:
         """Positive for `classes_[1]`; with more classes, a column each, highest for the winner."""
-        return self._scores(X)
+        scores = self._scores(X)
+        if scores.ndim > 1:
+            return scores[:, self._order]
+        return scores if self._order[1] == 1 else -scores
 
     @available_if(lambda self: self.probability)
     def predict_proba(self, X: Any) -> Array:
         scores = self._scores(X)
         if self.model_.sigmoids is None:
             raise InputError("The model was fitted with probability=False. Fit it again.")
-        return self.model_.probabilities(scores)
+        return self.model_.probabilities(scores)[:, self._order]
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -223,8 +244,8 @@ class PSVMOneClass(OutlierMixin, _PSVM, OneClassOptions):
 
 
 def load(path: PathLike, comm: Any = None) -> Any:
-    """Open a model that `save` or the command wrote. Collective."""
-    model = Model.load(as_comm(comm), path)
+    """Open a model that `save` or the command wrote; `comm` serves its later calls. Local."""
+    model = Model.load(Comm(), path)
     kind = next(k for k in (PSVMClassifier, PSVMRegressor, PSVMOneClass) if k.task == model.task)
     stored = model.summary["options"]
     parameters = {entry.name: stored[entry.name] for entry in fields(kind) if entry.name in stored}

@@ -131,6 +131,9 @@ class ClassOptions:
         None, "Of two classes. Default: the second in sorted order", argparse={"metavar": "CLASS"}
     )
     probability: bool = option(False, "Calibrate probabilities, by 5 folds")
+    count_unseen_labels: bool = option(
+        False, "When scoring, count a label that training never saw as an error, not as bad input"
+    )
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

@@ -52,7 +52,9 @@ def _inputs(job: Job, arguments: Namespace, one_kernel: bool = True) -> tuple[Ex
     options = collect(Options, arguments)
     if one_kernel:  # estimators allow these, since scikit-learn's searches cross all parameters
         refuse_unused(options, options.unused_by_kernel(), f"the {options.kernel_type} kernel")
-    return Examples.of(job, read(job, arguments, arguments.data), arguments.y, options), options
+    examples = Examples.of(job, read(job, arguments, arguments.data), arguments.y, options)
+    examples.refuse_amounts(options)  # whoever picks an estimator has named the task
+    return examples, options
 
 
 def _saved(job: Job, arguments: Namespace, model: Model) -> Summary:

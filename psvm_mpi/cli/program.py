@@ -11,6 +11,11 @@ METRIC = Argument(
     "What to optimise. Default: auc for two classes, accuracy for more, rmse for values",
     metavar="NAME",
 )
+UNSEEN = Argument(
+    "--count-unseen-labels",
+    "Count a label that training never saw as an error, not as bad input",
+    action="store_true",
+)
 FORMAT = Argument("--format", "The format to write", choices=["libsvm"], default="libsvm")
 EXPORT = Command("export", "Write a model for LIBSVM's svm-predict", "using:export")
 
@@ -20,7 +25,7 @@ PROGRAM = Program(
     [
         commands.TRAIN.like("table.csv --y label --model svm.h5", LABEL, Options),
         commands.PREDICT.like("svm.h5 new.csv --id-column key --output predictions.csv", ID),
-        commands.EVALUATE.like("svm.h5 test.csv"),
+        commands.EVALUATE.like("svm.h5 test.csv", UNSEEN),
         commands.CV.like("table.csv --y label -C 10", LABEL, FoldOptions, Options),
         commands.TUNE.like(
             "table.csv --y label --model svm.h5 --grid hyper_param=1,10,100",
@@ -30,7 +35,7 @@ PROGRAM = Program(
         EXPORT.like("svm.h5 --format libsvm --output svm.model", SAVED_MODEL, FORMAT, OUTPUT_FILE),
         commands.GENERATE.like("clusters.h5 --rows 200000 --features 18", GenerateOptions),
         commands.CONVERT.like("table.csv table.h5 --y label", LABEL),
-        commands.REPORT.like("svm.h5 test.csv --output report.html"),
+        commands.REPORT.like("svm.h5 test.csv --output report.html", UNSEEN),
         commands.DOCTOR,
     ],
 )

@@ -27,7 +27,8 @@ def run(job: Job, arguments: Namespace) -> Summary:
         f"the {name} rows": summary.get(f"{name}_metrics") for name in ("validation", "training")
     }
     if arguments.data:
-        frame, y = model.labelled(job, read_scored(job, model, arguments))
+        frame = read_scored(job, model, arguments)
+        frame, y = model.labelled(job, frame, arguments.count_unseen_labels)
         scores = model.scores_of(job, frame)
         scored = {frame.source.name: model.metrics(job.comm, y, scores)}
         if model.task == "regress":

@@ -27,7 +27,7 @@ def evaluate(job: Job, arguments: Namespace) -> Summary:
     model = Model.load(job.comm, arguments.saved_model)
     frame = read_scored(job, model, arguments)
     with job.stage("score", "Scoring"):
-        figures = model.evaluate(job, frame)
+        figures = model.evaluate(job, frame, arguments.count_unseen_labels)
     figures.pop("curves", None)
     return Summary(figures, describe.metrics(figures))
 

@@ -34,7 +34,9 @@ class Examples:
         label = frame.label_name if one_class and y is None else label_column(frame, y)
         needed = None if one_class else label
         if weights is None:
-            frame, weights, notes = labelled_rows(job, frame, needed, options.weights_column)
+            frame, weights, notes = labelled_rows(
+                job, frame, needed, options.weights_column, options.task == "classify"
+            )
         else:
             frame, weights = weighted_rows(frame, needed, weights, notes := [])
         if frame.nrows < 2:
@@ -46,6 +48,21 @@ class Examples:
             return cls(frame, label, None, numeric_target(frame, needed), weights, notes)
         classes = Classes.fit(frame, needed, options.positive_class)
         return cls(frame, label, classes, classes.encode(frame, needed), weights, notes)
+
+    def refuse_amounts(self, options: Options) -> None:
+        """Refuse classes that look like a regression's target, unless declared. Collective."""
+        typed = (
+            n for names in options.categorical_columns or () for n in (names, *names.split(","))
+        )
+        if not self.classes or self.label in map(self.frame.find, typed):
+            return
+        sizes = self.frame.comm.sum(np.bincount(self.y, minlength=len(self.classes)))
+        if self.classes.look_like_amounts(sizes):
+            raise InputError(
+                f"Column {self.label!r} holds {len(self.classes):,} different numbers, which look "
+                "like amounts. To predict a number, use --task regress. If they are classes, name "
+                "the column in --categorical-columns."
+            )
 
     @property
     def strata(self) -> Array:

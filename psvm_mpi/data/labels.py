@@ -20,6 +20,9 @@ from lowrank_io.table.names import LISTED, folded, listed
 
 MAX_CLASSES = 1000
 ENOUGH_ROWS = 100  # from here on, numbers that mostly differ are no classes
+# Over so many whole numbers are amounts if they leave wide gaps, or some gaps and many are rare.
+MANY_NUMBERS, WIDE_GAPS, SOME_GAPS = 32, 20, 1.1  # the gaps as span / distinct values
+RARE_SIZE, RARE_SHARE = 0.25, 0.1  # of the mean class size; of the classes
 
 Key = int | float | str  # what makes two labels one class: +1 is 1.0
 
@@ -44,21 +47,39 @@ def label_column(frame: Frame, y: str | None) -> str:
 
 
 def labelled_rows(
-    job: Job, frame: Frame, label: str | None, weights_column: str | None = None
+    job: Job,
+    frame: Frame,
+    label: str | None,
+    weights_column: str | None = None,
+    new_classes: bool = False,
 ) -> tuple[Frame, Array | None, list[str]]:
-    """Drop the rows with no label or no weight; return the rest, weights and notes. Collective."""
+    """Drop the rows with no label or no weight; return the rest, weights and notes. Collective.
+
+    `new_classes` says that the labels are to define a model's classes.
+    """
     comm, notes, weights = frame.comm, [], None
     dropped = np.zeros(len(frame), bool) if label is None else relabelled(frame, label).missing()
     if count := comm.sum(int(dropped.sum())):
         if count == frame.nrows:
             raise InputError(f"{frame.source.name}: no row has a label in column {label!r}.")
         first = frame.first_of(dropped, frame.where)
-        notes.append(f"Left out {count:,} rows with no label (the first: {first}).")
+        note = f"Left out {count:,} rows with no label (the first: {first})."
+        notes.append(note + _how_to_keep(frame, label, dropped) if new_classes and label else note)
         frame = frame.take(~dropped)
     if weights_column is not None:
         name = frame.resolve(weights_column)
         frame, weights = weighted_rows(frame, label, numbers(frame, name), notes)
     return frame, weights, notes
+
+
+def _how_to_keep(frame: Frame, label: str, dropped: Array) -> str:
+    """`NA` may be North America. Collective."""
+    written = set(frame.raw(label).take(np.flatnonzero(dropped)).texts().tolist())
+    words = sorted(set(MISSING).intersection(set().union(*frame.comm.allgather(written))))
+    if not words:
+        return ""
+    options = shlex.join(part for word in words for part in ("--relabel", word, word))
+    return f" If {listed(words)} is a class, keep it with {options}."
 
 
 def weighted_rows(
@@ -97,7 +118,9 @@ class Classes:
         """Collective."""
         found = _distinct(frame, label)
         texts = found[1] if found else []
-        keys = _keys(texts, frame)
+        # Typed text is not read again: "1.1" and "1.10" are two classes.
+        keys_of = list if _is_typed_text(frame, label) else lambda texts: _keys(texts, frame)
+        keys = keys_of(texts)
         spelling = dict(zip(reversed(keys), reversed(texts), strict=True))
         numeric = not any(isinstance(key, str) for key in spelling)
         fractions = numeric and len(spelling) > 2 and any(float(k) % 1 != 0 for k in spelling)
@@ -108,16 +131,19 @@ class Classes:
                 "to be classes. To predict a number, use --task regress (PSVMRegressor)."
             )
         before = frame.source.labels_before
-        if emptied := [text for text in before if _keys([text], frame)[0] not in spelling]:
+        if emptied := [text for text in before if keys_of([text])[0] not in spelling]:
             raise InputError(f"Every row of class {listed(emptied)} has weight zero.")
         if len(spelling) < 2:
             raise InputError(
                 f"{frame.source.name}: column {label!r} holds only one class "
                 f"({listed(texts) or 'or none'}), and a classifier needs two."
             )
-        order = sorted(spelling) if numeric else sorted(spelling, key=spelling.__getitem__)
+        order = sorted(spelling, key=spelling.__getitem__)
+        as_numbers = dict(zip(keys, _keys(texts, frame), strict=True))
+        if not any(isinstance(number, str) for number in as_numbers.values()):
+            order.sort(key=as_numbers.__getitem__)
         if positive_class is not None:
-            if (positive := _keys([spell(positive_class)], frame)[0]) not in spelling:
+            if (positive := keys_of([spell(positive_class)])[0]) not in spelling:
                 raise InputError(
                     f"positive_class (--positive-class) is {positive_class!r}, and the classes are "
                     f"{listed([spelling[key] for key in order])}."
@@ -126,30 +152,58 @@ class Classes:
         texts = [spelling[key] for key in order]
         return cls(_native(frame, label, order if numeric else texts, texts), texts)
 
-    def encode(self, frame: Frame, label: str) -> Array:
-        """Return the position of each of this rank's rows' class, as int32. Collective."""
+    def encode(self, frame: Frame, label: str, count_unseen: bool = False) -> Array:
+        """Return the position of each of this rank's rows' class, as int32. Collective.
+
+        With `count_unseen`, a label that is no class gets the position after the last.
+        """
         if not (found := _distinct(frame, label)):
             raise InputError(f"Column {label!r} has over {MAX_CLASSES:,} different labels.")
         codes, texts = found
         frame.refuse(codes < 0, lambda row: f"column {label!r} holds no label.")
         spellings = self.values.tolist(), _keys(self.texts, frame)
         code_of = {key: code for keys in spellings for code, key in enumerate(keys)}
-        known = [code_of.get(key, -1) for key in _keys(texts, frame)]
-        if unseen := sorted(text for text, code in zip(texts, known, strict=True) if code < 0):
+        if _is_typed_text(frame, label) and self.values.dtype.kind in "OU":
+            code_of = {}
+        as_written = {text: code for code, text in enumerate(self.texts)}
+        known = np.array([
+            as_written.get(text, code_of.get(key, len(self)))
+            for text, key in zip(texts, _keys(texts, frame), strict=True)
+        ])  # fmt: skip
+        unseen = sorted(texts[at] for at in np.flatnonzero(known == len(self)))
+        if unseen and not count_unseen:
             raise InputError(
                 f"{frame.source.name} has the labels {listed(sorted(texts))}, and the model knows "
                 f"{listed(self.texts)}. If they are the same classes, say so: "
-                f"{self._relabelling(unseen[:LISTED])}."
+                f"{self._relabelling(unseen[:LISTED])}. To count their rows as errors, give "
+                "--count-unseen-labels."
             )
-        return recode(codes, np.array(known))
+        return recode(codes, known)
+
+    def kept_in(self, frame: Frame) -> Frame:
+        """Return the frame in which a class that is called NA is not missing. Local."""
+        if not (kept := {text: text for text in self.texts if text in MISSING}):
+            return frame
+        source = dataclasses.replace(frame.source, relabel=kept | frame.source.relabel)
+        return dataclasses.replace(frame, source=source)
+
+    def look_like_amounts(self, sizes: Array) -> bool:
+        """Whether these are prices or counts, rather than numbers given to classes. Local."""
+        if self.values.dtype.kind not in "iuf" or len(self) <= MANY_NUMBERS:
+            return False
+        gaps = np.ptp(self.values.astype(float)) / len(self)
+        rare = np.mean(sizes <= max(1, RARE_SIZE * sizes.mean()))
+        return bool(gaps > WIDE_GAPS or (gaps > SOME_GAPS and rare > RARE_SHARE))
 
     def to_tree(self) -> Tree:
-        return {"values": self.values, "texts": np.array(self.texts, str)}
+        texts = np.array(self.texts, str)
+        return {"values": self.values, "texts": texts, "objects": self.values.dtype == object}
 
     @classmethod
     def from_tree(cls, tree: Tree) -> "Classes":
         tree = read_whole(tree)
-        return cls(tree["values"], tree["texts"].tolist())
+        values = tree["values"].astype(object) if tree.get("objects") else tree["values"]
+        return cls(values, tree["texts"].tolist())
 
     def _relabelling(self, unseen: list[str]) -> str:
         known = {folded(text): text for text in self.texts}
@@ -179,13 +233,13 @@ def relabelled(frame: Frame, label: str) -> Column:
     """The label column after --relabel, which may also rescue a class that is called NA."""
     raw = frame.raw(label)
     if not (relabel := frame.source.relabel):
-        typed = label == frame.label_name and not (frame.source.untyped or frame.source.na_values)
-        return raw if typed else frame.column(label)
+        return frame.column(label) if frame.source.untyped else raw.without(frame.source.na_values)
     codes, distinct = raw.factorize()
     texts = raw.spell(distinct).tolist()
-    new = dict(zip(_keys(list(relabel), frame), relabel.values(), strict=True))
-    missing = {*MISSING, *frame.source.na_values}
-    keys = _keys(texts, frame)
+    typed = isinstance(raw, Text) and not frame.source.untyped
+    old, keys = (words if typed else _keys(words, frame) for words in (list(relabel), texts))
+    new = dict(zip(old, relabel.values(), strict=True))
+    missing = {*(() if typed else MISSING), *frame.source.na_values}
     texts = [new.get(k, "" if t in missing else t) for k, t in zip(keys, texts, strict=True)]
     return text_column([*texts, ""]).take(codes % (len(texts) + 1))
 
@@ -201,6 +255,12 @@ def _distinct(frame: Frame, label: str) -> tuple[Array, list[str]] | None:
     if len(texts) > MAX_CLASSES:
         return None
     return recode(codes, np.array([texts.index(text) for text in mine])), texts
+
+
+def _is_typed_text(frame: Frame, label: str) -> bool:
+    """Collective."""
+    column = frame.raw(label)
+    return frame.comm.any(not frame.source.untyped and isinstance(column, Text) and len(column) > 0)
 
 
 def _keys(texts: Sequence[str], frame: Frame) -> list[Key]:

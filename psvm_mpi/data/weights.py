@@ -54,5 +54,7 @@ def _named_factors(given: Any, classes: Classes) -> Array:
             raise InputError(f"{NAME} names {text!r}, and the classes are {listed(classes.texts)}.")
         if not (isinstance(factor, numbers.Real) and 0 < float(factor) < np.inf):
             raise InputError(f"{NAME} for class {text!r} must be a number above 0.")
-        factors[matches.index(True)] = factor
+        factors[classes.texts.index(text) if text in classes.texts else matches.index(True)] = (
+            factor
+        )
     return factors

@@ -1,5 +1,6 @@
 """Writing a model in LIBSVM's text format, with an svm-scale range file where it needs one."""
 
+import dataclasses
 import itertools
 import shlex
 from collections.abc import Iterable, Iterator
@@ -17,6 +18,8 @@ from psvm_mpi.model.model import Model
 
 TASKS = {"classify": "c_svc", "regress": "epsilon_svr", "one-class": "one_class"}
 KERNELS = {"gaussian": "rbf", "polynomial": "polynomial", "linear": "linear"}
+# svm-scale writes six digits, which a scaled column this far from zero would spend on its offset.
+FAR_OFF = 10
 
 
 def write_libsvm(comm: Comm, model: Model, path: str) -> dict[str, Any]:
@@ -24,7 +27,6 @@ def write_libsvm(comm: Comm, model: Model, path: str) -> dict[str, Any]:
     if model.machine.kernel.name not in KERNELS:
         raise InputError(f"LIBSVM has no {model.machine.kernel.name} kernel.")
     indices, shift, divisor = model.features.affine()
-    header = list(_header(model))
     # svm-scale also drops the columns that the model left out.
     scaled = shift.any() or (divisor != 1).any() or len(indices) < len(model.features.layout.inputs)
     if scaled and indices.min() < 1:
@@ -32,6 +34,10 @@ def write_libsvm(comm: Comm, model: Model, path: str) -> dict[str, Any]:
             "The model needs svm-scale, which cannot read the feature index 0. Number the features "
             "from 1, or train with --standardize off --no-ignore-const-cols."
         )
+    if scaled:
+        model, offsets = _centred(model, (model.features.mean - shift) / divisor)
+        shift = shift + offsets * divisor
+    header = list(_header(model))
     predict = "svm-predict" + " -b 1" * (model.sigmoids is not None)
     command, ranges = f"{predict} DATA {shlex.quote(path)} predictions", None
     if scaled:
@@ -43,6 +49,28 @@ def write_libsvm(comm: Comm, model: Model, path: str) -> dict[str, Any]:
         )
     write_text(comm, path, lambda: itertools.chain(header, _points(model, indices)))
     return {"model": path, "range": ranges, "command": command}
+
+
+def _centred(model: Model, means: Array) -> tuple[Model, Array]:
+    """Return the same model for rows less some offsets, and those: the means that are far off."""
+    machine, offsets = model.machine, np.where(abs(means) > FAR_OFF, means, 0)
+    if not offsets.any():
+        return model, offsets
+    if machine.kernel.name == "polynomial":
+        far = [model.features.layout.names[p] for p in model.features.numeric[offsets != 0]]
+        raise InputError(
+            f"svm-scale keeps six digits, too few for {listed(far)}, and a polynomial kernel "
+            "cannot be moved. Subtract the mean before training."
+        )
+    if machine.kernel.name == "linear":
+        machine = dataclasses.replace(machine, biases=machine.biases + machine.points @ offsets)
+    elif isinstance(machine.points, np.ndarray):
+        machine = dataclasses.replace(machine, points=machine.points - offsets)
+    else:
+        csr = type(machine.points)
+        moves = csr(np.ones((machine.points.shape[0], 1))) @ csr(offsets[None])
+        machine = dataclasses.replace(machine, points=(machine.points - moves).sorted_indices())
+    return dataclasses.replace(model, machine=machine), offsets
 
 
 def _header(model: Model) -> Iterator[str]:

@@ -11,10 +11,16 @@ CURVE_POINTS = 256
 SPLITTERS_PER_RANK = 64
 
 
-def class_metrics(comm: Comm, actual: Array, predicted: Array, classes: int) -> dict[str, Any]:
-    """Precision, recall and F1 are the positive class's of two, and plain means of more."""
-    cells = np.bincount(actual.astype(np.int64) * classes + predicted, minlength=classes**2)
-    matrix = comm.sum(cells).reshape(classes, classes)
+def class_metrics(
+    comm: Comm, actual: Array, predicted: Array, classes: int, unseen: bool = False
+) -> dict[str, Any]:
+    """Precision, recall and F1 are the positive class's of two, and plain means of more.
+
+    With `unseen`, some of `actual` are one more class, which is never predicted.
+    """
+    size = classes + unseen
+    cells = np.bincount(actual.astype(np.int64) * size + predicted, minlength=size**2)
+    matrix = comm.sum(cells).reshape(size, size)
     right, true, said = (v.astype(float) for v in (matrix.diagonal(), matrix.sum(1), matrix.sum(0)))
     rows = true.sum()
     counted = [1] if classes == 2 else np.flatnonzero(true + said)

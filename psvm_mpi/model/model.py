@@ -20,6 +20,7 @@ from psvm_mpi.model.machine import Machine
 from psvm_mpi.model.voting import coupled, sigmoid, vote_scores
 
 KIND = "psvm-mpi model"
+UNSEEN = "(unseen)"  # the confusion matrix's name for all labels that are no class
 
 
 @dataclass(eq=False)
@@ -91,11 +92,12 @@ class Model:
             return {name + "_id" * (name in columns): id_values(frame, name)} | columns
         return columns
 
-    def labelled(self, job: Job, frame: Frame) -> tuple[Frame, Array]:
+    def labelled(self, job: Job, frame: Frame, count_unseen: bool) -> tuple[Frame, Array]:
         """Return the rows that have a label, and their class codes or values."""
         frame = self.features.align(frame)
         if self.task != "one-class" and self.label is not None:
             label = frame.label_name or frame.resolve(self.label)
+            frame = self.classes.kept_in(frame) if self.classes else frame
             frame, _, notes = labelled_rows(job, frame, label)
             for note in notes:
                 job.progress.warn(note)
@@ -103,12 +105,12 @@ class Model:
             raise InputError(f"{frame.source.name} has no rows.")
         if self.task == "one-class":
             return frame, np.zeros(len(frame))
-        return frame, self.classes.encode(frame, label) if self.classes else numeric_target(
-            frame, label
-        )
+        if self.classes:
+            return frame, self.classes.encode(frame, label, count_unseen)
+        return frame, numeric_target(frame, label)
 
-    def evaluate(self, job: Job, frame: Frame) -> dict[str, Any]:
-        frame, y = self.labelled(job, frame)
+    def evaluate(self, job: Job, frame: Frame, count_unseen: bool = False) -> dict[str, Any]:
+        frame, y = self.labelled(job, frame, count_unseen)
         return self.metrics(frame.comm, y, self.scores_of(job, frame))
 
     def metrics(self, comm: Comm, y: Array, scores: Array) -> dict[str, Any]:
@@ -118,7 +120,15 @@ class Model:
             return figures | metrics.regression_metrics(comm, y, scores)
         if self.classes is None:
             return figures | {"outlier_share": comm.sum(int((scores <= 0).sum())) / figures["rows"]}
-        figures |= metrics.class_metrics(comm, y, self.codes(scores), len(self.classes))
+        count = len(self.classes)
+        unseen = comm.sum(int((y == count).sum()))
+        figures |= metrics.class_metrics(comm, y, self.codes(scores), count, unseen > 0)
+        if unseen:  # such rows have no place in a ranking, and leaving them out would flatter
+            return figures | {
+                "auc": None,
+                "unseen": unseen,
+                "classes": [*self.classes.texts, UNSEEN],
+            }
         figures |= {"auc": None} if self._many else metrics.ranking_metrics(comm, y == 1, scores)
         if self.sigmoids is not None:
             figures["logloss"] = metrics.log_loss(comm, y, self.probabilities(scores))

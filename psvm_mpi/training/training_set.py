@@ -104,7 +104,7 @@ class TrainingSet:
 
     def held_out(self, job: Job, frame: Frame) -> tuple[Matrix, Array]:
         """Return other rows' features and labels, so that bad ones are refused before the work."""
-        frame, y = self._model(None, {}).labelled(job, frame)
+        frame, y = self._model(None, {}).labelled(job, frame, self.options.count_unseen_labels)
         return self.features.transform(frame, job.progress.warn), y
 
     def _model(self, machine: Any, summary: dict[str, Any], sigmoids: Array | None = None) -> Model:

@@ -16,6 +16,7 @@ from tests.launch import psvm
 from tests.psvm_mpi.reference import many_classes, signal, two_classes, write_libsvm
 
 X, y = two_classes(400)
+WITH_TIME = X * [1, 1000, 1, 1, 1] + [0, 1.7e9, 0, 0, 0]
 
 
 @pytest.fixture
@@ -122,6 +123,8 @@ def test_a_million_sparse_columns_stay_sparse(tmp_path):
         (PSVMClassifier(kernel_type="linear"), *many_classes(300, 4)),
         (PSVMClassifier(refine="off", rank_ratio=0.1), X, y),
         (PSVMRegressor(), X, signal(X)),
+        (PSVMRegressor(kernel_type="linear"), WITH_TIME, signal(X)),
+        (PSVMClassifier(probability=True), WITH_TIME, y),
         (PSVMOneClass(gamma=0.2), X[:, :2], y),
     ],
 )
@@ -144,6 +147,10 @@ def test_export_says_what_libsvm_cannot_express(tmp_path):
     assert "no laplacian kernel" in psvm.refusal(*words)
     PSVMClassifier().fit(X, np.where(y > 0, "a", "b")).save(words[1])
     assert "--relabel" in psvm.refusal(*words)
+    PSVMClassifier(kernel_type="polynomial").fit(sparse.csr_array(WITH_TIME), y).save(words[1])
+    assert "six digits, too few for 'C2'" in psvm.refusal(*words)
+    PSVMClassifier().fit(np.vstack([X[1:], [0, 99999, 0, 0, 0]]), y).save(words[1])
+    assert "clips wild cells in 'C2'" in psvm.refusal(*words)
     assert [path.name for path in tmp_path.iterdir()] == ["m.h5"]
 
 
