@@ -8,7 +8,7 @@ from lowrank_io.options import as_flags
 from lowrank_io.runtime.memory import format_size
 from mf_mpi.options import Options
 
-MEASURES = ("rmse", "mae", "top", "precision", "recall", "ndcg")
+MEASURES = ("rmse", "mean_rmse", "mae", "top", "precision", "recall", "ndcg")
 FOLD_MEASURES = ("unknown_share", *MEASURES, "epochs")
 
 

@@ -20,9 +20,12 @@ from lowrank_io.runtime.comm import Comm
 from lowrank_io.storage.atomic import PathLike
 from lowrank_io.table.columns import text_column
 from lowrank_io.table.frame import Frame
+from lowrank_io.table.names import folded
 from mf_mpi import selection
 from mf_mpi.data.dataset import as_dataset
-from mf_mpi.data.ratings import Ratings, as_ids, as_ratings
+from mf_mpi.data.ids import as_ids
+from mf_mpi.data.rating_columns import Reading
+from mf_mpi.data.ratings import Ratings, as_ratings
 from mf_mpi.model import metrics, ranking
 from mf_mpi.model.model import Model
 from mf_mpi.model.prediction import predict_rows
@@ -65,9 +68,12 @@ class Recommender(CommonOptions, RatingColumns, Estimator):
         """Collective."""
         with self._job(X.comm if isinstance(X, Frame) else None) as job:
             options = seeded(job, collect(Options, self))
-            held = None if validation_frame is None else self._ratings(job, validation_frame)
             with job.stage("fit"):
-                data = as_dataset(job, self._ratings(job, X, y), options.blocks)
+                ratings, held = self._ratings(job, X, y), None
+                if validation_frame is not None:
+                    held = self._ratings(job, validation_frame, earlier=ratings.reading)
+                data = as_dataset(job, ratings, options.blocks)
+                del ratings
                 trained = Trainer(job, data, held).train(job, options)
             trained.summary |= job.usage()
             self._keep(trained, spread=isinstance(X, Frame))
@@ -77,13 +83,14 @@ class Recommender(CommonOptions, RatingColumns, Estimator):
     def update(self, X: Any, y: Any = None) -> Self:
         """Fold in new users, items and ratings, in place."""
         with self._using(X) as (job, current):
-            self._keep(update(job, current, self._ratings(job, X, y)), self.model_.comm.size > 1)
+            ratings = self._ratings(job, X, y, current.reading)
+            self._keep(update(job, current, ratings), self.model_.comm.size > 1)
         return self
 
     def predict(self, X: Any) -> Any:
         """Return an array of ratings; for a frame, a frame of user, item, predict and known."""
         with self._using(X) as (job, current):
-            pairs = self._ratings(job, X, pairs_only=True)
+            pairs = self._ratings(job, X, earlier=current.reading, pairs_only=True)
             estimates, known = predict_rows(job, current, pairs)
             if not isinstance(X, Frame):
                 return job.comm.concatenate(estimates)
@@ -114,7 +121,9 @@ class Recommender(CommonOptions, RatingColumns, Estimator):
         """Return the figures of `mf-mpi evaluate`."""
         options = collect(RankingOptions, RankingOptions(top=top, relevant_from=relevant_from))
         with self._using(X) as (job, current):
-            return metrics.evaluate(job, current, self._ratings(job, X, y), options)
+            return metrics.evaluate(
+                job, current, self._ratings(job, X, y, current.reading), options
+            )
 
     def score(self, X: Any, y: Any = None) -> float:
         """Return minus the RMSE, or NDCG at 10 for BPR, so that higher is better."""
@@ -147,9 +156,20 @@ class Recommender(CommonOptions, RatingColumns, Estimator):
         with self._job(data.comm if isinstance(data, Frame) else self.model_.comm) as job:
             yield job, self.model_.spread(job.comm)
 
-    def _ratings(self, job: Job, X: Any, y: Any = None, pairs_only: bool = False) -> Ratings:
+    def _ratings(
+        self,
+        job: Job,
+        X: Any,
+        y: Any = None,
+        earlier: Reading | None = None,
+        pairs_only: bool = False,
+    ) -> Ratings:
         columns = collect(RatingColumns, self)
-        return as_ratings(job, X, y, columns, pairs_only)
+        # A parameter that training went by binds later data only where that has the column.
+        for role, name in earlier.roles.items() if earlier else ():
+            if folded(getattr(columns, role) or "") == folded(name):
+                setattr(columns, role, None)
+        return as_ratings(job, X, y, columns, pairs_only, earlier)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

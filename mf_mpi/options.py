@@ -81,6 +81,12 @@ class AlgorithmOption:
 class Options(NeighbourOptions, FactorOptions, DescentOptions, CommonOptions, AlgorithmOption):
     @property
     def adaptive(self) -> bool:
+        """Whether steps and penalties follow the data. Those of sgd never do."""
+        return self.unit_free and self.algorithm != "sgd"
+
+    @property
+    def unit_free(self) -> bool:
+        """Whether training brings the ratings to a standard scale first."""
         return self.step == "adaptive"
 
     @property
@@ -191,8 +197,7 @@ def resolve(options: Options, validated: bool) -> Options:
     """Fill in what the algorithm and the kind of step decide. The data decides what is left −1."""
     if options.algorithm == "knn":
         return options
-    step = "constant" if options.algorithm == "sgd" else options.step
-    if step == "constant":
+    if not options.adaptive:
         factors, epochs, rate, penalty = CONSTANT[options.algorithm]
         epochs, deviation = -1 if validated else epochs, 0.1
     else:
@@ -206,4 +211,4 @@ def resolve(options: Options, validated: bool) -> Options:
         "init_std_dev": deviation, "biased": options.algorithm not in ("sgd", "nmf"),
     }  # fmt: skip
     chosen = {name: v for name, v in defaults.items() if getattr(options, name) in (-1, None)}
-    return dataclasses.replace(options, step=step, **chosen)
+    return dataclasses.replace(options, **chosen)

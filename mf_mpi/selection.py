@@ -13,10 +13,18 @@ from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.runtime.keyed_random import uniform
 from lowrank_io.storage.checkpoint import Checkpoint
-from mf_mpi.data.by_user import History, by_user
+from lowrank_io.storage.checkpoint_file import fingerprint
+from mf_mpi.data.by_user import History
 from mf_mpi.data.dataset import Dataset, as_dataset
 from mf_mpi.data.ratings import Ratings
-from mf_mpi.model.metrics import ERROR_METRICS, LIST_METRICS, USUAL_TOP, evaluate_fold
+from mf_mpi.model.metrics import (
+    ERROR_METRICS,
+    LIST_METRICS,
+    USUAL_TOP,
+    cautions,
+    evaluate_fold,
+    evaluate_rows,
+)
 from mf_mpi.model.model import Model
 from mf_mpi.options import Options, RankingOptions, SplitOptions, check
 from mf_mpi.streams import Stream
@@ -43,44 +51,53 @@ FIXED = ("seed", "blocks")
 
 @dataclass
 class Folds:
-    data: Dataset
-    parts: Array  # of each local rating
-    tested: range  # the part that each fold tests
-    by_time: bool
+    """Folds by time are cut from the rows as read, so that a later repeat of a pair hides nothing.
 
-    def split(self, fold: int) -> tuple[Dataset, History]:
+    Random ones are cut after repeats are dropped, so that no pair is on both sides.
+    """
+
+    data: Dataset
+    parts: Array  # of each local rating, or each row of `timed`
+    tested: range  # the part that each fold tests
+    timed: Ratings | None = None
+    blocks: int = -1
+
+    def split(self, job: Job, fold: int) -> tuple[Dataset, History | Ratings]:
         """Return a fold's training and test ratings. Collective."""
         history, part = self.data.history, self.tested[fold]
-        training = history.select(self.parts < part if self.by_time else self.parts != part)
-        test = history.select(self.parts == part)
-        if not history.comm.sum(np.array([len(training.items), len(test.items)])).all():
-            cause = "distinct timestamps" if self.by_time else "ratings"
+        tested = self.parts == part
+        learned = ~tested if self.timed is None else self.parts < part
+        if not job.comm.sum(np.array([learned.sum(), tested.sum()])).all():
+            cause = "ratings" if self.timed is None else "distinct timestamps"
             raise InputError(f"The data has too few {cause} for this split. Lower --folds.")
-        return dataclasses.replace(self.data, history=training), test
+        if self.timed is not None:
+            past = as_dataset(job, self.timed.select(learned), self.blocks)
+            return past, self.timed.select(tested)
+        training = dataclasses.replace(self.data, history=history.select(learned))
+        return training, history.select(tested)
 
 
 def make_folds(job: Job, ratings: Ratings, options: Options, split: SplitOptions) -> Folds:
-    """Repeated pairs are removed first. The folds do not depend on the rank count. Collective."""
+    """The folds do not depend on the rank count. Collective."""
     by_time = split.split == "time"
     if by_time and ratings.time is None:
-        raise InputError("--split time needs a column of timestamps. Name it with --time.")
+        remedy = ratings.time_fault or "Name it with --time."
+        raise InputError(f"--split time needs a column of timestamps. {remedy}")
     data = as_dataset(job, ratings, options.blocks)
     count = SINGLE_SPLIT_PARTS if split.folds == 1 else split.folds + by_time
-    history = data.history
+    tested = range(count - split.folds, count)
     if by_time:
-        shape = history.user_count, history.item_count
-        periods = _periods(job, ratings, count)
-        parts = by_user(job, ratings.user, ratings.item, periods, shape, history.edges).values
-    else:
-        parts = _random_parts(history, count, options.seed)
-    return Folds(data, parts.astype(np.int16), range(count - split.folds, count), by_time)
+        return Folds(data, _periods(job, ratings, count), tested, ratings, options.blocks)
+    return Folds(data, _random_parts(data.history, count, options.seed), tested)
 
 
 def cross_validate(job: Job, folds: Folds, options: Options, ranking: RankingOptions) -> Figures:
     """Return the mean figures, and each fold's under `folds`. Collective."""
     (scores,) = _score(job, Checkpoint(), folds, options, [{}], ranking)
-    described = {"seed": options.seed, "repeats": folds.data.repeats, "notes": folds.data.notes}
-    return search.mean_figures(scores) | {"folds": scores} | described
+    means = search.mean_figures(scores)
+    notes = folds.data.notes + cautions(means | {"seen_share": None})
+    described = {"seed": options.seed, "repeats": folds.data.repeats, "notes": notes}
+    return means | {"folds": scores} | described
 
 
 def plan_search(
@@ -108,8 +125,7 @@ def tune(
         ranking = dataclasses.replace(ranking, top=ranking.top or USUAL_TOP)
 
     def identity() -> dict[str, Any]:
-        parts = dataclasses.replace(folds.data.history, values=folds.parts)
-        data = [folds.data.history.fingerprint(), parts.fingerprint()]
+        data = [folds.data.history.fingerprint(), fingerprint(job.comm, folds.parts)]
         searched = {"trials": trials, "metric": metric, "data": data}
         return options.applicable() | vars(ranking) | searched
 
@@ -129,12 +145,16 @@ def _score(
     ranking: RankingOptions,
 ) -> list[list[Figures]]:  # fmt: skip
     def prepare(fold: int) -> search.Scorer:
-        training, test = folds.split(fold)
+        training, test = folds.split(job.subtask(), fold)
         trainer = Trainer(job.subtask(), training)
 
         def score(job: Job, batch: list[search.Trial], part: Checkpoint) -> list[Figures]:
             model = trainer.train(job, dataclasses.replace(options, **batch[0]), part)
-            return [evaluate_fold(job, model, test, ranking) | {"epochs": model.summary["epochs"]}]
+            if isinstance(test, Ratings):
+                figures = evaluate_rows(job, model, test, ranking)
+            else:
+                figures = evaluate_fold(job, model, test, ranking)
+            return [figures | {"epochs": model.summary["epochs"]}]
 
         return score
 
@@ -165,5 +185,8 @@ def _periods(job: Job, ratings: Ratings, count: int) -> Array:
     )
     rows = drawn.astype(np.int64) - first
     sample = np.sort(job.comm.concatenate(ratings.time[rows[(rows >= 0) & (rows < len(ratings))]]))
+    sample = sample[~np.isnan(sample)] if not np.isnan(sample).all() else sample
     cuts = sample[np.arange(1, count) * len(sample) // count]
-    return cuts.searchsorted(ratings.time, "right").astype(np.float32)
+    periods = cuts.searchsorted(ratings.time, "right").astype(np.int16)
+    periods[np.isnan(ratings.time)] = 0  # as for repeats, a row with no time is the oldest
+    return periods

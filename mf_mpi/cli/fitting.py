@@ -23,7 +23,8 @@ def train(job: Job, arguments: Namespace) -> Summary:
     if arguments.dry_run:
         return _dry_run(job, arguments, options, ranks)
     ratings = read(job, arguments)
-    validation = arguments.validation_frame and read(job, arguments, arguments.validation_frame)
+    held = arguments.validation_frame
+    validation = held and read(job, arguments, ratings.reading, paths=held)
     with job.stage("fit"):
         data = as_dataset(job, ratings, options.blocks)
         del ratings
@@ -35,7 +36,7 @@ def train(job: Job, arguments: Namespace) -> Summary:
 
 def update(job: Job, arguments: Namespace) -> Summary:
     model = Model.load(job.comm, arguments.saved_model)
-    ratings = read(job, arguments)
+    ratings = read(job, arguments, model.reading)
     with job.stage("fit"):
         model = fold_in(job, model, ratings)
     figures = _save(job, model, arguments)

@@ -6,11 +6,17 @@ from typing import Any
 from lowrank_io.job import Job
 from lowrank_io.options import collect
 from lowrank_io.read_options import ReadOptions
+from mf_mpi.data.rating_columns import Reading
 from mf_mpi.data.ratings import Ratings, read_ratings
 from mf_mpi.options import RatingColumns
 
 
-def read(job: Job, arguments: Namespace, paths: Any = None, pairs_only: bool = False) -> Ratings:
-    """Read `paths`, by default the command's data."""
+def read(
+    job: Job, arguments: Namespace, earlier: Reading | None = None, *, paths: Any = None,
+    pairs_only: bool = False,
+) -> Ratings:  # fmt: skip
+    """Read `paths`, by default the command's data. `earlier` is how the training data was read."""
     options, columns = collect(ReadOptions, arguments), collect(RatingColumns, arguments)
-    return read_ratings(job, paths or arguments.data, options, columns, pairs_only)
+    if paths:  # the options describe the training data, and carry over as they would from a model
+        options, columns = ReadOptions(), RatingColumns()
+    return read_ratings(job, paths or arguments.data, options, columns, pairs_only, earlier)

@@ -30,19 +30,20 @@ def run(job: Job, arguments: Namespace) -> Summary:
     model = Model.load(job.comm, arguments.saved_model)
     heading, scores, errors = "", {}, None
     if arguments.data:
-        test = read(job, arguments)
+        test = read(job, arguments, model.reading)
         heading = f"Scores on {', '.join(arguments.data)}"
         scores = metrics.evaluate(job, model, test, RankingOptions())
         if test.value is not None and not model.options.implicit:
-            users = model.users.codes(test.user_ids)[test.user]
-            errors = _errors(
-                job, model, users, model.items.codes(test.item_ids)[test.item], test.value
-            )
+            errors = _errors(job, model, *model.codes(test), test.value)
     elif (history := model.history) and not model.options.implicit:
         heading = "Errors on the training ratings, which flatter the model"
         some = slice(None, None, 1 + model.summary["ratings"] // STORED_SAMPLE)
         errors = _errors(
-            job, model, history.user_of_each()[some], history.items[some], history.values[some]
+            job,
+            model,
+            history.user_of_each()[some],
+            history.items[some],
+            history.values[some].astype(float) + history.origin,
         )
 
     def draw() -> list[str]:
@@ -52,7 +53,7 @@ def run(job: Job, arguments: Namespace) -> Summary:
         if scores:
             names = ("rows", "unknown_share", *describe.MEASURES)
             page.facts([(name, scores[name]) for name in names if scores.get(name) is not None])
-            page.paragraph("")
+            page.paragraph(" ".join(metrics.cautions(scores)))
         if errors:
             _bars(page, "Error by rating", "rating", errors[0])
             _bars(page, "Error by how active the user is", "training ratings, at least", errors[1])

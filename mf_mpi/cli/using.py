@@ -2,8 +2,6 @@
 
 from argparse import Namespace
 
-import numpy as np
-
 from lowrank_io.app.handlers import output_format, write_rows
 from lowrank_io.app.summary import Summary
 from lowrank_io.arrays import Array, tiles
@@ -14,6 +12,7 @@ from lowrank_io.reading.text.file import TextFile
 from lowrank_io.storage.output import ROWS_AT_ONCE
 from mf_mpi import describe
 from mf_mpi.cli.inputs import read
+from mf_mpi.data.ids import as_ids
 from mf_mpi.model import metrics, ranking
 from mf_mpi.model.model import Model, load_summary
 from mf_mpi.model.prediction import predict_rows
@@ -23,7 +22,7 @@ from mf_mpi.options import RankingOptions
 def predict(job: Job, arguments: Namespace) -> Summary | None:
     output_format(arguments)
     model = Model.load(job.comm, arguments.saved_model, with_ratings=False)
-    pairs = read(job, arguments, pairs_only=True)
+    pairs = read(job, arguments, model.reading, pairs_only=True)
     estimates, known = predict_rows(job, model, pairs)
     blocks = (
         {
@@ -38,12 +37,11 @@ def predict(job: Job, arguments: Namespace) -> Summary | None:
 
 
 def evaluate(job: Job, arguments: Namespace) -> Summary:
-    options, path = collect(RankingOptions, arguments), arguments.saved_model
-    implicit = load_summary(job.comm, path)["algorithm"] == "bpr"
-    model = Model.load(job.comm, path, with_ratings=bool(metrics.list_length(implicit, options)))
-    test = read(job, arguments)
+    options, model = collect(RankingOptions, arguments), Model.load(job.comm, arguments.saved_model)
+    test = read(job, arguments, model.reading)
     figures = metrics.evaluate(job, model, test, options)
-    return Summary(figures | {"notes": test.notes}, describe.evaluation(figures, test.notes))
+    notes = test.notes + metrics.cautions(figures)
+    return Summary(figures | {"notes": notes}, describe.evaluation(figures, notes))
 
 
 def recommend(job: Job, arguments: Namespace) -> Summary | None:
@@ -56,7 +54,7 @@ def recommend(job: Job, arguments: Namespace) -> Summary | None:
 def similar(job: Job, arguments: Namespace) -> Summary | None:
     output_format(arguments)
     model = Model.load(job.comm, arguments.saved_model, with_ratings=False)
-    items = np.array(arguments.items) if arguments.items else None
+    items = as_ids(arguments.items) if arguments.items else None
     return _write_lists(job, arguments, ranking.similar(job, model, items, arguments.top))
 
 
@@ -73,7 +71,7 @@ def _users(job: Job, arguments: Namespace) -> Array | None:
     if path:
         text = job.comm.on_root(lambda: _text(path))
         users = [line.strip() for line in text.splitlines() if line.strip()]
-    return None if users is None else np.array(users[job.comm.block(len(users))], str)
+    return None if users is None else as_ids(users)[job.comm.block(len(users))]
 
 
 def _text(path: str) -> str:

@@ -38,7 +38,8 @@ class History:
     item_count: int
     starts: Array  # local: where each of this rank's users begins in `items` and `values`
     items: Array
-    values: Array
+    values: Array  # float32: each rating less the origin
+    origin: float = 0.0  # 0 unless the ratings lie too far from it for float32
 
     @property
     def blocks(self) -> int:
@@ -85,6 +86,12 @@ class History:
             self, starts=starts, items=self.items[kept], values=self.values[kept]
         )
 
+    def positive(self) -> "History":
+        """Keep the ratings above 0. Local."""
+        if self.values.min(initial=np.inf) > -self.origin:
+            return self
+        return self.select(self.values > -self.origin)
+
     def sum_blocks(self, figures: Array) -> Array:
         """Add up one row of figures a block, in an order that no rank count changes. Collective."""
         every = np.zeros((self.blocks, *figures.shape[1:]))
@@ -101,17 +108,20 @@ class History:
         users = np.concatenate([self.user_of_each(), later.user_of_each()])
         items = np.concatenate([self.items, later.items])
         values = np.concatenate([self.values, later.values])
-        return by_user(job, users, items, values, (later.user_count, later.item_count), later.edges)
+        shape = later.user_count, later.item_count
+        return by_user(job, users, items, values, shape, later.edges, self.origin)
 
     def transposed(self, job: Job, blocks: int | Array = -1) -> "History":
         """Return the same ratings with users and items in each other's place. Collective."""
         shape = (self.item_count, self.user_count)
-        return by_user(job, self.items, self.user_of_each(), self.values, shape, blocks)
+        return by_user(
+            job, self.items, self.user_of_each(), self.values, shape, blocks, self.origin
+        )
 
 
 def by_user(
     job: Job, users: Array, items: Array, values: Array, shape: tuple[int, int],
-    blocks: int | Array = -1,
+    blocks: int | Array = -1, origin: float = 0.0,
 ) -> History:  # fmt: skip
     """Sort local (user, item, value) rows, and send them to their owners. Collective.
 
@@ -141,7 +151,7 @@ def by_user(
     runs = received.reshape(comm.size, -1)  # by sender and user
     run_starts = offsets(received)[:-1].reshape(runs.shape)
     merged = np.empty(len(pairs), np.int32), np.empty(len(pairs), np.float32)
-    history = History(comm, edges, shape[1], offsets(runs.sum(axis=0)), *merged)
+    history = History(comm, edges, shape[1], offsets(runs.sum(axis=0)), *merged, origin)
 
     def merge(part: slice) -> int:
         cuts = np.searchsorted(history.starts, [part.start, part.stop])

@@ -1,40 +1,21 @@
-"""From the rows that were read to ratings by user, and between ids and codes."""
+"""From the rows that were read to ratings by user."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from lowrank_io.arrays import Array
+from lowrank_io.errors import InputError
 from lowrank_io.job import Job
+from lowrank_io.runtime.jit import compiled
 from mf_mpi.data.by_user import History, by_user
+from mf_mpi.data.ids import Ids
+from mf_mpi.data.rating_columns import Reading
 from mf_mpi.data.ratings import Ratings
+from mf_mpi.data.routing import Routing
 
 # The rows as read, their copy sorted by user, and what arrives from the other ranks.
 SORTING_BYTES_PER_RATING = 28
-
-
-class Ids:
-    """The ids of all users, or of all items; a code is a position. The same on all ranks."""
-
-    def __init__(self, texts: Array) -> None:
-        self.texts = texts
-        self._code_of: dict[str, int] = {}
-
-    def __len__(self) -> int:
-        return len(self.texts)
-
-    def codes(self, texts: Array) -> Array:
-        """An absent id gets −1."""
-        if not self._code_of:
-            self._code_of = {text: code for code, text in enumerate(self.texts.tolist())}
-        return np.array([self._code_of.get(text, -1) for text in texts.tolist()], np.int32)
-
-    def extended(self, distinct: Array) -> tuple["Ids", Array]:
-        """Return these ids followed by the new ones of `distinct`, and its codes among them."""
-        codes = self.codes(distinct)
-        new = codes < 0
-        codes[new] = len(self) + np.arange(new.sum())
-        return Ids(np.concatenate([self.texts, distinct[new]])), codes
 
 
 @dataclass
@@ -45,6 +26,7 @@ class Dataset:
     rated: bool  # False for bare pairs, whose values are then 1
     notes: list[str] = field(default_factory=list)
     repeats: int = 0
+    reading: Reading = field(default_factory=Reading)
 
 
 def as_dataset(job: Job, ratings: Ratings, blocks: int = -1) -> Dataset:
@@ -53,26 +35,73 @@ def as_dataset(job: Job, ratings: Ratings, blocks: int = -1) -> Dataset:
         SORTING_BYTES_PER_RATING * len(ratings), "Sorting the ratings", "Run on more nodes."
     )
     with job.stage("partition"):
-        shape = len(ratings.user_ids), len(ratings.item_ids)
-        history = by_user(job, ratings.user, ratings.item, values_of(ratings), shape, blocks)
-    return _described(history, Ids(ratings.user_ids), Ids(ratings.item_ids), ratings)
+        ids = Ids(ratings.user_ids), Ids(ratings.item_ids)
+        return _sorted(job, ratings, ratings.user, ratings.item, *ids, blocks, ratings.origin)
 
 
-def lined_up(job: Job, ratings: Ratings, users: Ids, items: Ids, edges: Array) -> Dataset:
-    """Sort more ratings by the codes and the blocks of others. New ids come last. Collective."""
+def lined_up(
+    job: Job, ratings: Ratings, users: Ids, items: Ids, edges: Array, origin: float
+) -> Dataset:
+    """Sort more ratings by the codes, blocks and origin of others. New ids are last. Collective."""
     users, user_codes = users.extended(ratings.user_ids)
     items, item_codes = items.extended(ratings.item_ids)
     pairs = user_codes[ratings.user], item_codes[ratings.item]
-    history = by_user(job, *pairs, values_of(ratings), (len(users), len(items)), edges)
-    return _described(history, users, items, ratings)
+    return _sorted(job, ratings, *pairs, users, items, edges, origin)
 
 
-def values_of(ratings: Ratings) -> Array:
-    return np.ones(len(ratings), np.float32) if ratings.value is None else ratings.value
+def _sorted(
+    job: Job, ratings: Ratings, user: Array, item: Array, users: Ids, items: Ids,
+    blocks: int | Array, origin: float,
+) -> Dataset:  # fmt: skip
+    values, shape = _stored_values(ratings, origin), (len(users), len(items))
+    history = by_user(job, user, item, values, shape, blocks, origin)
+    repeats, notes = job.comm.sum(len(ratings) - len(history.items)), ratings.notes
+    if repeats:
+        if ratings.time_fault and ratings.value is not None:
+            raise InputError(f"Of a repeated pair the latest rating counts. {ratings.time_fault}")
+        winner = "last"
+        if ratings.time is not None:
+            winner = "latest"
+            if job.comm.any(not (kept := ~_outdated(history, user, item, ratings.time)).all()):
+                rows = user[kept], item[kept], values[kept]
+                history = by_user(job, *rows, shape, history.edges, origin)
+        notes = [
+            *notes,
+            f"{repeats:,} repeated pairs of user and item: the {winner} rating counts.",
+        ]
+    return Dataset(
+        history, users, items, ratings.value is not None, notes, repeats, ratings.reading
+    )
 
 
-def _described(history: History, users: Ids, items: Ids, ratings: Ratings) -> Dataset:
-    repeats = history.comm.sum(len(ratings) - len(history.items))
-    note = f"{repeats:,} repeated pairs of user and item: the last rating counts."
-    notes = ratings.notes + [note] * bool(repeats)
-    return Dataset(history, users, items, ratings.value is not None, notes, repeats)
+def _stored_values(ratings: Ratings, origin: float) -> Array:
+    value = np.ones(len(ratings), np.float32) if ratings.value is None else ratings.value
+    if origin:
+        value = np.subtract(value, origin, dtype=np.float64)
+    return value.astype(np.float32, copy=False)
+
+
+def _outdated(history: History, user: Array, item: Array, time: Array) -> Array:
+    """Flag the rows that are older than an earlier line of their pair. Collective.
+
+    The last line of the others is then the latest. A row with no time is older than any with one.
+    """
+    routing = Routing(history.comm, history.bounds, user)
+    pairs = routing.to_owners(user.astype(np.int64) * history.item_count + item)
+    order, outdated = pairs.argsort(kind="stable"), np.empty(len(pairs), bool)
+    times = routing.to_owners(time)[order]
+    if times.dtype.kind == "f":
+        times[np.isnan(times)] = -np.inf
+    outdated[order] = _below_running_maximum(pairs[order], times)
+    return routing.from_owners(outdated)
+
+
+@compiled()
+def _below_running_maximum(groups: Array, values: Array) -> Array:
+    below, largest = np.zeros(len(groups), np.bool_), 0
+    for n in range(len(groups)):
+        if groups[n] == groups[largest] and values[n] < values[largest]:
+            below[n] = True
+        else:
+            largest = n
+    return below

@@ -1,10 +1,7 @@
 """Ratings: which columns hold them, ids as codes that all ranks share, and what looks wrong."""
 
 import dataclasses
-import re
 from dataclasses import dataclass, field
-from decimal import Decimal
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,18 +14,18 @@ from lowrank_io.read_options import ReadOptions
 from lowrank_io.reading.files import read_frame
 from lowrank_io.reading.paths import Paths
 from lowrank_io.runtime.comm import Comm
-from lowrank_io.table.columns import TILE_ROWS, Numbers, as_column
+from lowrank_io.table.columns import MISSING, TILE_ROWS, Column, Numbers, numbers_among, text_column
 from lowrank_io.table.frame import Frame, as_frame
-from lowrank_io.table.inference import days, infer_type, levels, numbers, recode
-from lowrank_io.table.names import listed
-from mf_mpi.data.rating_columns import header_hints, rating_columns
+from lowrank_io.table.inference import days, infer_type, numbers, recode
+from mf_mpi.data.guesses import check_ids, check_ratings
+from mf_mpi.data.ids import id_codes
+from mf_mpi.data.rating_columns import TABLE_ADVICE, Reading, Roles, header_hints, rating_columns
+from mf_mpi.data.scale import extremes, origin_of
 from mf_mpi.options import RatingColumns
 
-MAX_ID_LENGTH = 1000
 # Whole numbers whose largest is this many times their mean have a long tail, as counts do.
 COUNTS_TAIL = 20
 SECONDS_PER_DAY = 86_400
-WHOLE_FLOAT = r"-?(0|[1-9]\d*)\.(0+|\d+e\+\d\d)"
 
 
 @dataclass
@@ -38,21 +35,30 @@ class Ratings:
     comm: Comm
     user: Array  # int32 positions in `user_ids`
     item: Array
-    value: Array | None  # float32
-    time: Array | None  # numbers as given; dates as seconds since 1970
+    value: Array | None  # float32, or float64 if there is an origin
+    time: Array | None  # numbers as given; dates as seconds since 1970; NaN where empty
     user_ids: Array  # str; the same on all ranks, ordered by length and then alphabetically
     item_ids: Array
     notes: list[str] = field(default_factory=list)
+    origin: float = 0.0  # see History
+    time_fault: str = ""  # why a column that is named as times could not be read
+    roles: Roles = field(default_factory=Roles)
+    reading: Reading = field(default_factory=Reading)
 
     def __len__(self) -> int:
         return len(self.user)
 
+    def select(self, kept: Array) -> "Ratings":
+        """Keep the rows that a mask names, and only their ids. Collective."""
 
-def as_ids(values: Any) -> Array:
-    """Return ids as text: 1, 1.0 and "1" are one id, and "007" is another than "7". Local."""
-    one = isinstance(values, str | bytes) or not hasattr(values, "__iter__")
-    listed = [values] if one else values if hasattr(values, "dtype") else list(values)
-    return as_column(listed).texts().astype(str)
+        def used(codes: Array, ids: Array) -> tuple[Array, Array]:
+            present = self.comm.sum(np.bincount(codes, minlength=len(ids))) > 0
+            return recode(codes, present.cumsum() - 1), ids[present]
+
+        user, user_ids = used(self.user[kept], self.user_ids)
+        item, item_ids = used(self.item[kept], self.item_ids)
+        value, time = (None if rows is None else rows[kept] for rows in (self.value, self.time))
+        return Ratings(self.comm, user, item, value, time, user_ids, item_ids, origin=self.origin)
 
 
 def read_ratings(
@@ -61,12 +67,17 @@ def read_ratings(
     read_options: ReadOptions,
     columns: RatingColumns | None = None,
     pairs_only: bool = False,
+    earlier: Reading | None = None,
 ) -> Ratings:
-    """Read files of ratings; with `pairs_only`, just the ids of every row. Collective."""
+    """Read files of ratings; with `pairs_only`, just the ids of every row. Collective.
+
+    `earlier` is how the training data was read, if this is later data.
+    """
     columns = columns or RatingColumns()
-    frame = read_frame(job, paths, read_options, header_hints(columns))
+    hints, recorded = header_hints(columns, earlier), earlier.source if earlier else None
+    frame = read_frame(job, paths, read_options, hints, recorded)
     with job.stage("read"):
-        return _from_table(job.comm, _as_table(frame), columns, pairs_only)
+        return _from_table(_as_table(frame), columns, pairs_only, earlier)
 
 
 def as_ratings(
@@ -75,17 +86,29 @@ def as_ratings(
     values: Any = None,
     columns: RatingColumns | None = None,
     pairs_only: bool = False,
+    earlier: Reading | None = None,
 ) -> Ratings:
     """Accept a frame, a DataFrame, a sparse matrix, rows, or pairs with `values`. Collective."""
     columns = columns or RatingColumns()
     if is_sparse(data) and data.format == "coo":  # CSR would add up a repeated pair
         data, values = np.column_stack([data.row, data.col]), data.data
-    frame = as_frame(job.comm, data, values)
-    frame.adopt_header(header_hints(columns))
-    table = _as_table(frame)
+    frame = as_frame(job.comm, _from_surprise(data), values)
+    frame.adopt_header(header_hints(columns, earlier))
+    table = _as_table(frame.read_as(earlier.source) if earlier else frame)
     # A copy, since `_from_table` empties it.
     table = dataclasses.replace(table, columns=dict(table.columns))
-    return _from_table(frame.comm, table, columns, pairs_only)
+    return _from_table(table, columns, pairs_only, earlier)
+
+
+def _from_surprise(data: Any) -> Any:
+    """Return the rows of Surprise's `Dataset` or `Trainset`; other data passes."""
+    if hasattr(data, "raw_ratings"):
+        return [row[:3] for row in data.raw_ratings]
+    if hasattr(data, "all_ratings"):
+        return [(data.to_raw_uid(u), data.to_raw_iid(i), r) for u, i, r in data.all_ratings()]
+    if hasattr(data, "folds_files"):
+        raise InputError("Give one file of Surprise's folds at a time, as import_file(path).")
+    return data
 
 
 def _as_table(frame: Frame) -> Frame:
@@ -105,18 +128,22 @@ def _as_table(frame: Frame) -> Frame:
         return Frame(frame.comm, {k: Numbers(v) for k, v in columns.items()}, source=source)
     if X.shape[1] > 4:
         raise InputError(
-            f"{frame.source.name} is a dense array of {X.shape[1]:,} columns. Give a row of user, "
-            "item and rating for each rating, or a sparse matrix of users by items."
+            f"{frame.source.name} is a dense array of {X.shape[1]:,} columns.{TABLE_ADVICE}"
         )
     split = {name: Numbers(X[:, j]) for j, name in enumerate(frame.matrix_names)}
     return dataclasses.replace(frame, columns=split | frame.columns, matrix=None, matrix_names=())
 
 
-def _from_table(comm: Comm, frame: Frame, wanted: RatingColumns, pairs_only: bool) -> Ratings:
+def _from_table(
+    frame: Frame, wanted: RatingColumns, pairs_only: bool, earlier: Reading | None
+) -> Ratings:
     """Takes the frame's columns away as it goes, to keep the peak of memory low."""
-    names = rating_columns(frame, wanted, pairs_only)
+    comm, roles = frame.comm, rating_columns(frame, wanted, pairs_only, earlier)
+    names = roles.names
+    reading = Reading(names, list(frame.columns), frame.named, frame.source.recorded())
     notes = ["Columns: " + ", ".join(f"{role} {name!r}" for role, name in names.items()) + "."]
     value = time = None
+    origin, time_fault = 0.0, ""
     if "rating" in names:
         value = _values(frame, names["rating"])
         empty = np.isnan(value)
@@ -127,87 +154,91 @@ def _from_table(comm: Comm, frame: Frame, wanted: RatingColumns, pairs_only: boo
             notes.append(f"Left out {count:,} rows with no rating (the first: {first}).")
             frame, value = frame.take(~empty), value[~empty]
         del empty
+        check_ratings(frame, roles, value)
+        origin = origin_of(comm, value)
+        value = np.ascontiguousarray(value, np.float64 if origin else np.float32)
         notes += _describe(comm, value, frame.nrows)
     if not frame.nrows and not pairs_only:
         raise InputError(f"{frame.source.name} holds no ratings.")
     if "time" in names:
-        time = _times(frame, names["time"], insist=wanted.time is not None)
+        try:
+            time = _times(frame, names["time"])
+        except InputError as error:  # most commands need no times
+            if "time" in roles.given:
+                raise
+            if "time" not in roles.guessed and frame.named:
+                time_fault = str(error)
+                notes.append(f"The times are not used. {error}")
     frame.columns = {names[role]: frame.columns[names[role]] for role in ("user", "item")}
-    user, user_ids = _codes(frame, names["user"], pairs_only, notes)
-    item, item_ids = _codes(frame, names["item"], pairs_only, notes)
-    return Ratings(comm, user, item, value, time, user_ids, item_ids, notes)
+    user, user_ids = _codes(frame, roles, "user", pairs_only, notes)
+    item, item_ids = _codes(frame, roles, "item", pairs_only, notes)
+    if not earlier and not pairs_only:
+        check_ids(frame, roles, user, item)
+    return Ratings(
+        comm, user, item, value, time, user_ids, item_ids, notes, origin, time_fault, roles, reading
+    )
 
 
 def _values(frame: Frame, name: str) -> Array:
-    exact = numbers(frame, name, " If the ratings are in another column, name it with --rating.")
-    with np.errstate(over="ignore"):
-        value = np.ascontiguousarray(exact, np.float32)
-    frame.refuse(np.isinf(value), lambda row: f"the rating {exact[row]:g} is too large.")
-    return value
+    remedy = " If the ratings are in another column, name it with --rating; --relabel renames one."
+    exact = numbers(frame, name, remedy, _relabelled(frame, name))
+    largest = np.finfo(np.float32).max
+    huge = (exact > largest) | (exact < -largest)
+    frame.refuse(huge, lambda row: f"the rating {exact[row]:g} is too large.")
+    return exact
 
 
-def _times(frame: Frame, name: str, insist: bool) -> Array | None:
-    """Training needs no times, so a faulty column is an error only if the user named it."""
+def _relabelled(frame: Frame, name: str) -> Column:
+    """Return the ratings after --relabel, to which 1 and 1.0 are the same."""
+    column, source = frame.column(name), frame.source
+    if not source.relabel:
+        return column
+    raw = frame.raw(name)
+    codes, distinct = raw.factorize()
+    written = text_column(raw.spell(distinct))
+    texts = written.without((*MISSING, *source.na_values)).texts().copy()
+    for old, new in source.relabel.items():
+        same = np.isin(written.numbers(source.marks), numbers_among([old]))
+        texts[same | (written.texts() == old)] = new
+    relabelled = text_column([*texts, ""]).without(MISSING)
+    return relabelled.take(codes % (len(texts) + 1))
+
+
+def _times(frame: Frame, name: str) -> Array | None:
     frame = dataclasses.replace(frame, source=dataclasses.replace(frame.source, na_values=()))
-    try:
-        found = infer_type(frame, name)
-        if found.kind == "date":
-            time = days(frame, name, found.date_format) * SECONDS_PER_DAY
-        else:
-            time = numbers(frame, name)
-        frame.refuse(np.isnan(time), lambda row: f"column {name!r} is empty.")
-    except InputError:
-        if insist:
-            raise
+    found = infer_type(frame, name)
+    if found.kind == "date":
+        time = days(frame, name, found.date_format) * SECONDS_PER_DAY
+    else:
+        time = numbers(frame, name)
+    if not frame.comm.any(not np.isnan(time).all()):
         return None
     return time.astype(np.result_type(*frame.comm.allgather(time.dtype)), copy=False)
 
 
-def _codes(frame: Frame, name: str, keep_empty: bool, notes: list[str]) -> tuple[Array, Array]:
-    """Ids are taken as written, so `NA` and `0` are ids whatever means a missing rating."""
-    codes, ids = levels(frame.comm, frame.columns.pop(name))
-    if ids.dtype == object:
-        if max(map(len, ids), default=0) > MAX_ID_LENGTH:
-            frame.refuse(
-                codes == len(ids) - 1,
-                lambda row: f"the id in column {name!r} has over {MAX_ID_LENGTH:,} characters.",
-            )
-        codes, ids = _whole_floats_as_integers(codes, ids)
-        notes += _note_odd_ids(frame, name, codes, ids)
-    if frame.comm.any(codes.min(initial=0) < 0):
-        if not keep_empty:
-            frame.refuse(codes < 0, lambda row: f"column {name!r} holds no id.")
-        codes, ids = codes + 1, np.append("", ids)
-    return codes, ids.astype(str, copy=False)
-
-
-def _whole_floats_as_integers(codes: Array, ids: Array) -> tuple[Array, Array]:
-    """pandas writes 7 as 7.0 once its column has had a gap, and numpy as 7.000e+00."""
-    if not all(re.fullmatch(WHOLE_FLOAT, text) and float(text) % 1 == 0 for text in ids):
+def _codes(
+    frame: Frame, roles: Roles, role: str, keep_empty: bool, notes: list[str]
+) -> tuple[Array, Array]:
+    name = roles.names[role]
+    codes, ids = id_codes(frame, name, notes)
+    if not frame.comm.any(codes.min(initial=0) < 0):
         return codes, ids
-    new_codes, integers = levels(Comm(), as_column([int(Decimal(text)) for text in ids]))
-    return recode(codes, new_codes), integers
-
-
-def _note_odd_ids(frame: Frame, name: str, codes: Array, ids: Array) -> list[str]:
-    """A word or two among numeric ids is more likely a gap or a header than an id."""
-    words = (code for code, text in enumerate(ids) if not (text.isascii() and text.isdecimal()))
-    odd = list(islice(words, 3))
-    if not 0 < len(odd) <= 2 < len(ids) - len(odd):
-        return []
-    first = frame.first_of(codes == odd[0], frame.where)
-    return [f"The ids in {name!r} are numbers, but for {listed(ids[odd].tolist())} ({first})."]
+    if not keep_empty:
+        advice = TABLE_ADVICE if role in roles.guessed else ""
+        frame.refuse(codes < 0, lambda row: f"column {name!r} holds no id.{advice}")
+    return codes + 1, np.append("", ids)
 
 
 def _describe(comm: Comm, value: Array, total: int) -> list[str]:
     if not total:
         return []
-    low, high = comm.min(value.min(initial=np.inf)), comm.max(value.max(initial=-np.inf))
+    low, high = extremes(comm, value)
     tally = np.zeros(3)
     for part in (value[rows] for rows in tiles(len(value), TILE_ROWS)):
         tally += part.sum(dtype=float), np.sum(part == 0), np.sum(part != np.rint(part))
     added, zeros, fractions = comm.sum(tally)
-    notes = [f"Ratings run from {low:g} to {high:g}."]
+    digits = 6 if value.dtype == np.float32 else 15
+    notes = [f"Ratings run from {low:.{digits}g} to {high:.{digits}g}."]
     if low == high:
         notes.append("All ratings are equal. To rank items from such data, use --algorithm bpr.")
     elif zeros > total / 2:

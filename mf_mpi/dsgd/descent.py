@@ -58,6 +58,9 @@ class Descent:
                     self._begin(planned)
         for name, rows in self._best.items():
             rule.state[name][:] = rows
+        if self.validated or not self.probe:
+            self.schedule.shrinkage = rule.best_shrinkage(self.probe)
+        rule.shrink(self.schedule.shrinkage)
         if self.schedule.damping < usual:
             rate = rule.options.lr_all
             job.progress.warn(
@@ -100,6 +103,8 @@ class Descent:
         if not (loss <= rule.ceiling and math.isfinite(held or 0)):
             return False
         schedule.record(loss, held)
+        if self.probe and not self.validated and schedule.epoch == schedule.searching_epochs:
+            schedule.shrinkage = rule.best_shrinkage(self.probe)
         if self.keeps_best and schedule.best_epoch == schedule.epoch:
             self._best = {name: rows.copy() for name, rows in rule.state.items()}
         # An epoch's loss is taken before each update, so the last updates have not been seen.

@@ -8,8 +8,10 @@ from lowrank_io.arrays import Array
 from lowrank_io.job import Job
 from mf_mpi.data.by_user import History
 from mf_mpi.data.scale import Scale
+from mf_mpi.data.variance import bias_variances
 from mf_mpi.dsgd.grid import Columns, Grid, build_grid
 from mf_mpi.dsgd.rotation import Rotation
+from mf_mpi.model.factors import Factors
 
 # More held-out ratings give a steadier signal to stop on, but are learned only late.
 HELD_SHARE = 0.05
@@ -21,9 +23,10 @@ FEWEST_TO_HOLD_OUT = 200
 class Problem:
     def __init__(
         self, job: Job, history: History, seed: int, hold_out: bool, scale: Scale,
-        item_counts: Array | None = None,
+        item_counts: Array | None = None, trained: Factors | None = None,
     ) -> None:  # fmt: skip
-        """Collective."""
+        """`trained` is the model that the ratings are folded into, if any. Collective."""
+        self.trained = trained
         self.job, self.history, self.seed, self.scale = job, history, seed, scale
         item_counts = history.item_counts() if item_counts is None else item_counts
         # A row whose count is set to zero stays as it is.
@@ -35,6 +38,11 @@ class Problem:
         held = np.clip(HELD_SHARE * self.ratings, *HELD_RATINGS)
         enough = hold_out and self.ratings >= FEWEST_TO_HOLD_OUT
         self.held_share = min(float(held) / self.ratings, MOST_HELD_SHARE) if enough else 0.0
+
+    @functools.cached_property
+    def bias_variances(self) -> tuple[float, float]:
+        """Of the users and of the items. Collective."""
+        return bias_variances(self.history, self.scale, self.ratings)
 
     @functools.cached_property
     def grid(self) -> Grid:

@@ -47,6 +47,7 @@ class Schedule:
     epoch: int = 0  # the number done
     damping: float = 1.0  # lowered after each divergence
     noise: float = 1.0  # the latest held-out loss of the search
+    shrinkage: float = 0.0  # see Rule.shrink; chosen as the search ends, and applied last
     stalled: int = 0
     mark: float = math.inf  # the held-out loss at the last progress
     best_epoch: int = 0

@@ -28,6 +28,9 @@ class Factors:
     noise: float = 1.0
     sparsity: float = 0.0
     damping: float = 1.0
+    # Times σ² / n. A file of format 1 has none, and was trained with these.
+    user_bias_penalty: float = 4.0
+    item_bias_penalty: float = 4.0
 
     @classmethod
     def flat(cls, offset: float, users: int, items: int) -> "Factors":
@@ -57,6 +60,8 @@ class Factors:
             user_bias=self.item_bias,
             item_factors=self.user_factors,
             item_bias=self.user_bias,
+            user_bias_penalty=self.item_bias_penalty,
+            item_bias_penalty=self.user_bias_penalty,
         )
 
     def _changed(self, arrays: dict[str, Array], change: Callable[[Array], Array]) -> "Factors":

@@ -12,8 +12,9 @@ from lowrank_io.runtime.comm import Comm
 from mf_mpi.data.by_user import History
 from mf_mpi.data.dataset import lined_up
 from mf_mpi.data.ratings import Ratings
+from mf_mpi.data.scale import sampled
 from mf_mpi.model.model import Model
-from mf_mpi.model.prediction import predict, predict_rows
+from mf_mpi.model.prediction import predict, warn_of_unknown
 from mf_mpi.model.ranking import best_items
 from mf_mpi.options import RankingOptions
 
@@ -22,31 +23,56 @@ ERROR_METRICS = ("rmse", "mae")
 LIST_METRICS = ("ndcg", "precision", "recall")
 # The last digits of a sum depend on how the rows were split among the ranks.
 DIGITS = 9
+LEAST_GAIN = 0.0005  # of the mean's RMSE; a smaller one does not show in the printed digits
+SEEN_SHARE = 0.05  # up to this, training pairs among the test pairs are taken for repeats
 
 
 def evaluate(job: Job, model: Model, test: Ratings, ranking: RankingOptions) -> dict[str, Any]:
-    """Measure a model on rows as they were read. Collective."""
+    """Measure a model on rows as they were read, and warn of figures that mislead. Collective."""
+    figures = evaluate_rows(job, model, test, ranking)
+    warn_of_unknown(job, model, figures["unknown"]["rows"], figures["rows"])
+    if figures.get("top") and (figures["seen_share"] or 0) > 0.5:
+        job.progress.warn(
+            f"{figures['seen_share']:.0%} of these pairs are in the training data, and lists leave "
+            "out what a user has already, so they score 0. Evaluate on held-out pairs, or use cv."
+        )
+    return figures
+
+
+def evaluate_rows(job: Job, model: Model, test: Ratings, ranking: RankingOptions) -> dict[str, Any]:
+    """Like `evaluate`, with no warnings. Collective."""
     top = list_length(model.options.implicit, ranking)
     if test.value is None and (not top or ranking.relevant_from is not None):
         raise InputError(
             "The data has users and items but no ratings. Name their column with --rating, or "
             "measure lists with --top alone."
         )
-    truth = None if model.options.implicit else test.value
-    figures = _errors(job.comm, *predict_rows(job, model, test), truth)
+    users, items = model.codes(test)
+    figures = _errors(job, model, users, items, test.value)
+    figures["seen_share"] = _seen_share(job.comm, model.history, users, items)
     if top:
-        held = lined_up(job, test, model.users, model.items, model.bounds).history
-        figures |= _ranking(job, model, held, top, ranking.relevant_from)
+        held = lined_up(job, test, model.users, model.items, model.bounds, model.scale.origin)
+        figures |= _ranking(job, model, held.history, top, ranking.relevant_from)
     return figures
 
 
 def evaluate_fold(job: Job, model: Model, test: History, ranking: RankingOptions) -> dict[str, Any]:
     """Measure a model on ratings that have its codes and its blocks. Collective."""
-    truth = None if model.options.implicit else test.values
-    figures = _errors(job.comm, *predict(job, model, test.user_of_each(), test.items), truth)
+    truth = test.values.astype(float) + test.origin if test.origin else test.values
+    figures = _errors(job, model, test.user_of_each(), test.items, truth)
     if top := list_length(model.options.implicit, ranking):
         figures |= _ranking(job, model, test, top, ranking.relevant_from)
     return figures
+
+
+def cautions(figures: dict[str, Any]) -> list[str]:
+    """Say what a reader of these errors should know. Local."""
+    notes, rmse, mean_rmse = [], figures["rmse"], figures["mean_rmse"]
+    if rmse is not None and (seen := figures.get("seen_share") or 0) > SEEN_SHARE:
+        notes.append(f"{seen:.0%} of these pairs were trained on, which flatters the errors.")
+    if mean_rmse and rmse > (1 - LEAST_GAIN) * mean_rmse:
+        notes.append(f"The model is no better than the mean rating, whose RMSE is {mean_rmse:.4g}.")
+    return notes
 
 
 def list_length(implicit: bool, ranking: RankingOptions) -> int | None:
@@ -54,18 +80,44 @@ def list_length(implicit: bool, ranking: RankingOptions) -> int | None:
     return ranking.top or (USUAL_TOP if implicit or ranking.relevant_from is not None else None)
 
 
-def _errors(comm: Comm, estimates: Array, known: Array, truth: Array | None) -> dict[str, Any]:
-    sums = np.zeros((3, 2))  # rows, squares and absolute values; of unknown and of known pairs
-    for rows in tiles(len(known), 2**18):
-        errors = np.abs(estimates[rows] - (np.nan if truth is None else truth[rows].astype(float)))
-        sums += [np.bincount(known[rows], weights, 2) for weights in (None, errors**2, errors)]
-    unknown_sums, known_sums = comm.sum(sums).T
+def _seen_share(comm: Comm, history: History | None, users: Array, items: Array) -> float | None:
+    """Estimate the share of some pairs that the model has learned."""
+    if history is None:
+        return None
+    users, items = (sampled(comm, codes).astype(np.int32) for codes in (users, items))
+    own = (users >= history.users.start) & (users < history.users.stop)
+    rows, starts = users[own] - history.users.start, history.starts
+    seen = sum(
+        item in history.items[starts[row] : starts[row + 1]]
+        for row, item in zip(rows, items[own], strict=True)
+    )
+    return comm.sum(seen) / len(users)
 
-    def describe(rows: float, squares: float, absolutes: float) -> dict[str, Any]:
+
+def _errors(
+    job: Job, model: Model, users: Array, items: Array, truth: Array | None
+) -> dict[str, Any]:
+    estimates, known = predict(job, model, users, items)
+    truth = None if model.options.implicit else truth
+    # Of unknown and of known pairs: rows, squared and absolute errors, and the mean's squared ones.
+    sums = np.zeros((4, 2))
+    for rows in tiles(len(known), 2**18):
+        true = np.full(len(known[rows]), np.nan) if truth is None else truth[rows].astype(float)
+        errors = np.abs(estimates[rows] - true)
+        terms = None, errors**2, errors, (model.scale.mean - true) ** 2
+        sums += [np.bincount(known[rows], weights, 2) for weights in terms]
+    unknown_sums, known_sums = job.comm.sum(sums).T
+
+    def describe(rows: float, squares: float, absolutes: float, flat: float) -> dict[str, Any]:
         if truth is None or not rows:
-            return {"rows": int(rows), "rmse": None, "mae": None}
+            return {"rows": int(rows), "rmse": None, "mae": None, "mean_rmse": None}
         rmse, mae = _rounded(math.sqrt(squares / rows)), _rounded(absolutes / rows)
-        return {"rows": int(rows), "rmse": rmse, "mae": mae}
+        return {
+            "rows": int(rows),
+            "rmse": rmse,
+            "mae": mae,
+            "mean_rmse": _rounded(math.sqrt(flat / rows)),
+        }
 
     figures = describe(*(unknown_sums + known_sums))
     return figures | {
@@ -80,7 +132,9 @@ def _ranking(
 ) -> dict[str, Any]:
     """Average over the users who have a relevant item, judging the lists that they would get."""
     if relevant_from is not None:
-        test = test.select(test.values >= np.float32(relevant_from))
+        test = test.select(test.values >= np.float32(relevant_from - test.origin))
+    elif model.options.implicit:
+        test = test.positive()
     counts = test.user_counts()
     users, relevant = np.flatnonzero(counts) + test.users.start, counts[counts > 0]
     lists = best_items(job, model, users, top)[0].columns
@@ -91,7 +145,10 @@ def _ranking(
     each = found / top, found / relevant, hits @ gains[: hits.shape[1]] / ideal
     measured, *sums = job.comm.sum(np.array([len(users), *map(np.sum, each)]))
     if not measured:
-        raise InputError(f"No test rating reaches --relevant-from {relevant_from:g}.")
+        least = (
+            "is above 0" if relevant_from is None else f"reaches --relevant-from {relevant_from:g}"
+        )
+        raise InputError(f"No test rating {least}, so no list can be measured.")
     means = dict(zip(("precision", "recall", "ndcg"), sums, strict=True))
     return {"top": top} | {name: _rounded(total / measured) for name, total in means.items()}
 

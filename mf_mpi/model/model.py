@@ -14,13 +14,15 @@ from lowrank_io.runtime.comm import Comm
 from lowrank_io.storage.atomic import PathLike
 from lowrank_io.storage.hdf5 import Json, Shard, Tree, open_tree, read_rows, tree_bytes, write_tree
 from mf_mpi.data.by_user import History
-from mf_mpi.data.dataset import Ids
+from mf_mpi.data.ids import Ids
+from mf_mpi.data.rating_columns import Reading
+from mf_mpi.data.ratings import Ratings
 from mf_mpi.data.scale import Scale
 from mf_mpi.model.factors import Factors
 from mf_mpi.options import Options
 
 KIND = "mf-mpi model"
-SETTINGS = ("noise", "sparsity", "damping")
+SETTINGS = ("noise", "sparsity", "damping", "user_bias_penalty", "item_bias_penalty")
 
 
 @dataclass
@@ -40,10 +42,21 @@ class Model:
     factors: Factors
     history: History | None  # None if left out of the file, or not read
     summary: dict[str, Any] = field(default_factory=dict)
+    reading: Reading = field(default_factory=Reading)
 
     @property
     def own_users(self) -> slice:
         return slice(*self.bounds[self.comm.rank : self.comm.rank + 2].tolist())
+
+    @property
+    def origin(self) -> float:
+        """Scores are computed in float32 less this, which is then added in float64."""
+        return 0.0 if self.options.implicit else self.scale.origin
+
+    def codes(self, rows: Ratings) -> tuple[Array, Array]:
+        """Return the user and the item of each row; −1 is unknown. Local."""
+        users, items = self.users.codes(rows.user_ids), self.items.codes(rows.item_ids)
+        return users[rows.user], items[rows.item]
 
     def outline(self) -> dict[str, Any]:
         """Return the figures that describe any model. Local."""
@@ -62,7 +75,8 @@ class Model:
         counts, history = join(self.user_counts), self.history
         if history:
             ratings = join(history.items), join(history.values)
-            history = History(alone, bounds, len(self.items), offsets(counts), *ratings)
+            starts = offsets(counts)
+            history = History(alone, bounds, len(self.items), starts, *ratings, history.origin)
         return dataclasses.replace(
             self, comm=alone, bounds=bounds, user_counts=counts, history=history,
             factors=self.factors.with_users(join),
@@ -78,7 +92,8 @@ class Model:
         counts, history = self.user_counts[own], self.history
         if history:
             ratings = history.items[rated], history.values[rated]
-            history = History(comm, bounds, len(self.items), offsets(counts), *ratings)
+            starts = offsets(counts)
+            history = History(comm, bounds, len(self.items), starts, *ratings, history.origin)
         return dataclasses.replace(
             self, comm=comm, bounds=bounds, user_counts=counts, history=history,
             factors=self.factors.with_users(lambda rows: rows[own]),
@@ -118,6 +133,7 @@ class Model:
             "scale": vars(self.scale),
             "descent": {name: getattr(factors, name) for name in SETTINGS},
             "options": Json(vars(self.options)),
+            "reading": Json(vars(self.reading)),
             "summary": Json(self.summary),
             "users": {name: Shard(rows) for name, rows in users.items()},
             "items": {name: Shard(rows[part]) for name, rows in items.items() if rows is not None},
@@ -135,10 +151,19 @@ class Model:
         with open_tree(comm, path, KIND) as tree:
             users, items = tree["users"], {name: read_rows(v) for name, v in tree["items"].items()}
             counts, history = read_rows(users["count"]), None
+            scale = Scale(**tree["scale"])
             bounds, own, rated = _split_users(comm, counts)
             if "ratings" in tree and (with_ratings or tree["algorithm"] == "knn"):
-                ratings = (read_rows(tree["ratings"][name], rated) for name in ("item", "value"))
-                history = History(comm, bounds, len(items["id"]), offsets(counts[own]), *ratings)
+                codes, values = (read_rows(tree["ratings"][n], rated) for n in ("item", "value"))
+                history = History(
+                    comm,
+                    bounds,
+                    len(items["id"]),
+                    offsets(counts[own]),
+                    codes,
+                    values,
+                    scale.origin,
+                )
             factors = Factors(
                 tree["offset"],
                 read_rows(users["factors"], own),
@@ -146,7 +171,7 @@ class Model:
                 items["factors"],
                 items["bias"],
                 items.get("implicit_factors"),
-                **{name: tree["descent"][name] for name in SETTINGS},
+                **{name: tree["descent"][name] for name in SETTINGS if name in tree["descent"]},
             )
             # A later release may store more options.
             known = {
@@ -154,9 +179,10 @@ class Model:
             }
             clip = tree["clip_low"], tree["clip_high"]
             return cls(
-                comm, Options(**known), Scale(**tree["scale"]), clip,
+                comm, Options(**known), scale, clip,
                 Ids(read_rows(users["id"])), Ids(items["id"]), bounds, counts[own], items["count"],
                 items["folded"].astype(bool), factors, history, tree["summary"],
+                Reading(**tree.get("reading", {})),
             )  # fmt: skip
 
 

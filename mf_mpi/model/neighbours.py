@@ -9,6 +9,8 @@ No similarity matrix is kept. For a batch of targets, each rank sums over its ow
 allreduce completes the targets' rows of that matrix, and each rank answers for its own users.
 """
 
+import dataclasses
+
 import numpy as np
 
 from lowrank_io.arrays import Array, tiles
@@ -21,6 +23,8 @@ from mf_mpi.model.model import Model
 
 # The similarities in one batch. Each takes 16 bytes; more save passes over the ratings.
 SIMILARITIES = 2**22
+# Every rating of a usual scale is a whole number of these parts of its range.
+PARTS = 25_200
 
 
 class Neighbours:
@@ -28,10 +32,22 @@ class Neighbours:
         """Collective."""
         assert model.history is not None
         self._job, self._options, self._scale = job, model.options, model.scale
-        self._history = model.history.transposed(job) if model.options.user_based else model.history
+        history = model.history.transposed(job) if model.options.user_based else model.history
+        scale = model.scale
+        low, high = min(scale.low, model.clip[0]), max(scale.high, model.clip[1])  # see `tamed`
+        values = history.values.clip(low - scale.origin, high - scale.origin)
+        self._history = dataclasses.replace(history, values=values)
+        self._levels, self._star = values, scale.star or 1.0
+        # Whole numbers keep equal distances equal, so that no unit's rounding picks the neighbours.
+        parts = (values - np.float64(scale.low - scale.origin)) * (PARTS / 4 / self._star)
+        if not job.comm.any(np.abs(parts - np.rint(parts)).max(initial=0) > 0.2):
+            self._levels, self._star = np.rint(parts).astype(np.float32), PARTS / 4
 
     def estimate(self, users: Array, items: Array) -> Array:
-        """Predict local pairs of known codes, with the mean for too few neighbours. Collective."""
+        """Predict local pairs of known codes, less the origin. Collective.
+
+        A pair with too few neighbours gets the mean.
+        """
         job, history, options = self._job, self._history, self._options
         rows, targets = (items, users) if options.user_based else (users, items)
         routing = Routing(job.comm, history.bounds, rows)
@@ -49,7 +65,7 @@ class Neighbours:
             def vote(part: slice) -> None:
                 estimates[asked[part]] = _vote(
                     history.starts, history.items, history.values, weights, rows[asked[part]],
-                    slots[part], k, options.min_k, self._scale.mean,
+                    slots[part], k, options.min_k, self._scale.mean - history.origin,
                 )  # fmt: skip
 
             job.threads.split(vote, len(asked), 1000)
@@ -64,12 +80,11 @@ class Neighbours:
         def compare(part: slice) -> None:
             slots = np.full(history.item_count, -1)
             slots[targets[part]] = range(part.start, part.stop)
-            _compare(history.starts, history.items, history.values, slots, sums)
+            _compare(history.starts, history.items, self._levels, slots, sums)
 
         self._job.threads.split(compare, len(targets))
         common, squares = self._job.comm.sum(sums).transpose(2, 0, 1)
-        quarter = (self._scale.high - self._scale.low) / 4 or 1.0
-        return (common / np.maximum(1, common + squares / quarter**2)).astype(np.float32)
+        return (common / np.maximum(1, common + squares / self._star**2)).astype(np.float32)
 
 
 @compiled()

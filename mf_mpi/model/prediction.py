@@ -14,9 +14,12 @@ from mf_mpi.model.neighbours import Neighbours
 
 def predict_rows(job: Job, model: Model, pairs: Ratings) -> tuple[Array, Array]:
     """Like `predict`, for rows as they were read, and warns if most are unknown. Collective."""
-    users, items = model.users.codes(pairs.user_ids), model.items.codes(pairs.item_ids)
-    estimates, known = predict(job, model, users[pairs.user], items[pairs.item])
-    rows, unknown = job.comm.sum(np.array([len(known), np.count_nonzero(~known)]))
+    estimates, known = predict(job, model, *model.codes(pairs))
+    warn_of_unknown(job, model, *job.comm.sum(np.array([np.count_nonzero(~known), len(known)])))
+    return estimates, known
+
+
+def warn_of_unknown(job: Job, model: Model, unknown: int, rows: int) -> None:
     if unknown > rows / 2:
         job.progress.warn(
             f"{unknown:,} of {rows:,} rows have a user or an item that the model does not know, "
@@ -24,7 +27,6 @@ def predict_rows(job: Job, model: Model, pairs: Ratings) -> tuple[Array, Array]:
             f"ids are spelled: the model has user {str(model.users.texts[0])!r} and item "
             f"{str(model.items.texts[0])!r}."
         )
-    return estimates, known
 
 
 def predict(job: Job, model: Model, users: Array, items: Array) -> tuple[Array, Array]:
@@ -32,11 +34,12 @@ def predict(job: Job, model: Model, users: Array, items: Array) -> tuple[Array, 
     factors, routing = model.factors, Routing(job.comm, model.bounds, users)
     users, items = routing.to_owners(users), routing.to_owners(items)
     estimates, known = np.empty(len(users), np.float32), np.empty(len(users), bool)
-    fallback = 0.0 if model.options.implicit else model.scale.mean
+    origin = model.origin
+    fallback = 0.0 if model.options.implicit else model.scale.mean - origin
 
     def score(part: slice) -> None:
         _score(
-            users[part], items[part], model.own_users.start, factors.offset, fallback,
+            users[part], items[part], model.own_users.start, factors.offset - origin, fallback,
             model.user_counts, factors.user_bias, factors.user_factors,
             model.item_counts, factors.item_bias, factors.item_factors,
             estimates[part], known[part],
@@ -45,6 +48,8 @@ def predict(job: Job, model: Model, users: Array, items: Array) -> tuple[Array, 
     job.threads.split(score, len(users), RATINGS_PER_THREAD)
     if model.options.algorithm == "knn":
         estimates[known] = Neighbours(job, model).estimate(users[known], items[known])
+    if origin:
+        estimates = np.add(estimates, origin, dtype=np.float64)
     if not model.options.implicit:
         estimates.clip(*model.clip, out=estimates)
     return routing.from_owners(estimates), routing.from_owners(known)

@@ -27,6 +27,7 @@ class Lists:
     item_ids: Array
     top: Top
     known: Array | None = None
+    origin: float = 0.0  # of the known askers' scores
 
     def columns(
         self, rows: slice = slice(None), spell: Callable[[Array, Array], Any] = np.take
@@ -40,7 +41,11 @@ class Lists:
             self.names[1]: spell(self.item_ids, self.top.columns[rows][listed]),
             "score": self.top.scores[rows][listed],
         }
-        return columns if self.known is None else columns | {"known": self.known[rows][asker]}
+        if self.known is not None:
+            columns["known"] = self.known[rows][asker]
+            if self.origin:
+                columns["score"] = columns["score"] + self.origin * columns["known"]
+        return columns
 
     def blocks(self) -> Iterator[dict[str, Array]]:
         size = max(1, ROWS_PER_BLOCK // self.top.columns.shape[1])
@@ -59,7 +64,7 @@ def recommend(job: Job, model: Model, user_ids: Array | None, length: int) -> Li
         top, known = best_items(job, model, routing.to_owners(users), length)
         top = Top(routing.from_owners(top.columns), routing.from_owners(top.scores))
         known = routing.from_owners(known)
-    return Lists(("user", "item"), user_ids, model.items.texts, top, known)
+    return Lists(("user", "item"), user_ids, model.items.texts, top, known, model.origin)
 
 
 def best_items(job: Job, model: Model, users: Array, length: int) -> tuple[Top, Array]:
@@ -127,7 +132,7 @@ def _personal(job: Job, model: Model, rows: Array, length: int) -> Top:
         return _by_neighbours(job, model, rows + model.own_users.start, bias, rated, length)
     left = factors.user_factors[rows]
     top = top_of_product(job.threads, left, factors.item_factors, bias, rated, length)
-    top.scores += (factors.offset + factors.user_bias[rows])[:, None]
+    top.scores += (factors.offset - model.origin + factors.user_bias[rows])[:, None]
     return top
 
 

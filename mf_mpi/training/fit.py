@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from lowrank_io.app.describe import many
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.storage.checkpoint import Checkpoint
 from mf_mpi.data.by_user import History
 from mf_mpi.data.dataset import Dataset, lined_up
 from mf_mpi.data.ratings import Ratings
-from mf_mpi.data.scale import Scale
+from mf_mpi.data.scale import Scale, tamed
 from mf_mpi.dsgd.descent import Descent
+from mf_mpi.dsgd.grid import Probe
 from mf_mpi.dsgd.problem import Problem
 from mf_mpi.dsgd.rules.by_name import RULES
 from mf_mpi.model.factors import Factors
@@ -22,6 +24,12 @@ from mf_mpi.training.dry_run import balance, training_bytes
 
 # With this many items a user, it pays to turn the ratings round so that the users travel.
 ITEMS_PER_USER_TO_TRANSPOSE = 4
+# Held-out ratings are few, so a model may explain this share of their variance by chance.
+CHANCE_GAIN = 0.02
+NO_SIGNAL = (
+    "The ratings show no pattern beyond chance, so the model is no better than their mean. Check "
+    "the columns, or gather more ratings for each user and item."
+)
 
 
 def seeded(job: Job, options: Options) -> Options:
@@ -40,9 +48,14 @@ def require_ratings(data: Dataset, options: Options) -> None:
 
 def learnable(history: History, options: Options) -> History:
     """Return the ratings that the algorithm learns from. Local."""
-    if options.implicit and history.values.min(initial=1) <= 0:
-        return history.select(history.values > 0)
-    return history
+    return history.positive() if options.implicit else history
+
+
+def _mean_rmse(problem: Problem, probe: Probe) -> float:
+    """Return the error of the mean rating on held-out ones. Collective."""
+    comm, mean = problem.job.comm, problem.scale.mean - problem.scale.origin
+    errors = probe.entries[:, 2].view(np.float32).astype(float) - mean
+    return float(np.sqrt(comm.sum(errors @ errors) / comm.sum(len(errors))))
 
 
 class Trainer:
@@ -55,15 +68,25 @@ class Trainer:
         history = data.history
         self._item_counts = history.item_counts()
         with job.stage("partition"):
-            self._scale = Scale.measure(history)
+            self._tame, self._wild = tamed(history)
+            self._tame_scale = Scale.measure(self._tame)
             if validation is not None:
-                self._validation = lined_up(job, validation, data.users, data.items, history.edges)
+                self._validation = lined_up(
+                    job, validation, data.users, data.items, history.edges, history.origin
+                )
 
     def train(self, job: Job, options: Options, checkpoint: Checkpoint | None = None) -> Model:
         """`options` have been through `seeded`. A search passes its part of the checkpoint."""
         data, history, validated = self._data, self._data.history, self._validation is not None
         options, users = resolve(options, validated), history.user_counts()
         require_ratings(data, options)
+        self._taming = bool(self._wild) and options.unit_free and not options.implicit
+        self._scale, notes = self._tame_scale, data.notes
+        if self._taming:
+            ends = f"{self._scale.low:.10g} or {self._scale.high:.10g}"
+            notes = [*notes, f"Learned {many(self._wild, 'rating')} far from the rest as {ends}."]
+        elif self._wild:
+            self._scale = Scale.measure(history)
         shape = len(history.items), len(users), history.item_count
         job.require_memory(
             training_bytes(options, *shape, len(history.block_users()) * history.blocks, validated),
@@ -82,8 +105,12 @@ class Trainer:
         model = Model(
             job.comm, options, self._scale, (float(low), float(high)), data.users, data.items,
             history.bounds, users, self._item_counts, folded, factors, history,
+            reading=data.reading,
         )  # fmt: skip
-        model.summary = model.outline() | figures | {"repeats": data.repeats, "notes": data.notes}
+        if figures.get("no_signal"):
+            notes = [*notes, NO_SIGNAL]
+            job.progress.warn(NO_SIGNAL)
+        model.summary = model.outline() | figures | {"repeats": data.repeats, "notes": notes}
         return model
 
     def _descend(
@@ -123,11 +150,14 @@ class Trainer:
         if turned:
             factors = factors.with_users(job.comm.concatenate).transposed()
             factors = factors.with_users(lambda rows: rows[history.users].copy())
-            if rule.unit < 0:  # see Rule.user_unit
-                factors.user_factors *= -1
-                factors.item_factors *= -1
         schedule = descent.schedule
+        no_signal = False
+        if not options.implicit and problem.scale.deviation and not any(problem.bias_variances):
+            flat = _mean_rmse(problem, probe) if probe else 0.0
+            best = rule.readable(min(schedule.held_losses, default=np.inf))
+            no_signal = best**2 >= (1 - CHANCE_GAIN) * flat**2 and (bool(probe) or options.adaptive)
         return factors, {
+            "no_signal": no_signal,
             "epochs": schedule.epoch,
             "kept_epoch": schedule.best_epoch if descent.keeps_best else schedule.epoch,
             "blocks": blocks,
@@ -139,10 +169,10 @@ class Trainer:
 
     def _lay_out(self, job: Job, options: Options, turned: bool) -> Problem:
         hold_out = options.adaptive and self._validation is None
-        layout = options.seed, options.implicit, hold_out, turned
+        layout = options.seed, options.implicit, hold_out, turned, self._taming
         if self._problem is None or layout != self._layout:
             self._problem = None
-            history = learnable(self._data.history, options)
+            history = learnable(self._tame if self._taming else self._data.history, options)
             if not job.comm.any(len(history.items) > 0):
                 raise InputError("bpr needs pairs with no value or a value above 0; none has one.")
             counts = self._item_counts if not options.implicit else None
@@ -163,7 +193,9 @@ class Trainer:
         if not job.comm.any(len(held.items) > 0):
             raise InputError("No pair of the validation data has a known user and a known item.")
         own = known.users.stop - known.users.start
-        held = History(
-            job.comm, known.edges, known.item_count, held.starts[: own + 1], held.items, held.values
+        held = dataclasses.replace(
+            known, starts=held.starts[: own + 1], items=held.items, values=held.values
         )
+        if options.unit_free and not options.implicit:
+            held = tamed(held)[0]
         return held.transposed(job, problem.history.edges) if turned else held

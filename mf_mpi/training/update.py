@@ -17,12 +17,13 @@ from mf_mpi.data.by_user import History, by_user
 from mf_mpi.data.dataset import lined_up
 from mf_mpi.data.ratings import Ratings
 from mf_mpi.data.routing import redistribute
-from mf_mpi.data.scale import Scale
+from mf_mpi.data.scale import Scale, extremes, tamed
 from mf_mpi.dsgd.descent import Descent
 from mf_mpi.dsgd.problem import Problem
 from mf_mpi.dsgd.rules.by_name import RULES
 from mf_mpi.model.model import Model
 from mf_mpi.training.fit import learnable, require_ratings
+from mf_mpi.training.swapped import refuse_swapped
 
 # The old ratings, their rows, and the copies that sorting them with the new ones makes.
 UPDATE_BYTES_PER_RATING = 36
@@ -35,17 +36,19 @@ def update(job: Job, model: Model, ratings: Ratings) -> Model:
             "The model was saved with --factors-only, and an update needs its ratings. Update the "
             "full model."
         )
+    refuse_swapped(model, ratings)
     need = UPDATE_BYTES_PER_RATING * (len(model.history.items) + len(ratings))
     job.require_memory(need, "The update", "Run on more nodes.")
-    data = lined_up(job, ratings, model.users, model.items, model.bounds)
+    data = lined_up(job, ratings, model.users, model.items, model.bounds, model.scale.origin)
     require_ratings(data, model.options)
     news = _news(model.history, data.history)
     merged = model.history.merged(job, news)
     own, items = len(merged.starts) - 1, merged.item_count
-    clip = model.clip
-    if model.options.rating_scale is None:
-        low, high = news.values.min(initial=clip[0]), news.values.max(initial=clip[1])
-        clip = job.comm.min(float(low)), job.comm.max(float(high))
+    clip, options = model.clip, model.options
+    learned = tamed(merged)[0] if options.unit_free and not options.implicit else merged
+    if options.rating_scale is None:
+        low, high = (merged.origin + end for end in extremes(job.comm, learned.values))
+        clip = min(low, clip[0]), max(high, clip[1])
     factors = model.factors.with_users(lambda rows: _padded(rows, own))
     updated = dataclasses.replace(
         model, clip=clip, users=data.users, items=data.items, bounds=merged.bounds, history=merged,
@@ -54,8 +57,8 @@ def update(job: Job, model: Model, ratings: Ratings) -> Model:
         factors=factors.with_items(lambda rows: _padded(rows, items)),
     )  # fmt: skip
     touched, news_counts = news.user_counts() > 0, news.item_counts()
-    if model.options.algorithm != "knn" and news_counts.any():
-        _fold_in(job, updated, touched, updated.folded_items & (news_counts > 0))
+    if options.algorithm != "knn" and news_counts.any():
+        _fold_in(job, updated, learned, touched, updated.folded_items & (news_counts > 0))
     change = {
         "changed_ratings": int(news_counts.sum()),
         "changed_users": job.comm.sum(int(touched.sum())),
@@ -86,11 +89,12 @@ def _news(old: History, given: History) -> History:
     return given.select(fresh)
 
 
-def _fold_in(job: Job, model: Model, free_users: Array, free_items: Array) -> None:
+def _fold_in(
+    job: Job, model: Model, history: History, free_users: Array, free_items: Array
+) -> None:
     """Train the free rows of the model, in place."""
     comm, options, factors = job.comm, model.options, model.factors
-    assert model.history is not None
-    history = learnable(model.history, options)
+    history = learnable(history, options)
     # bpr places an item by the users who lack it too.
     if not (options.implicit and free_items.any()):
         history = history.select(
@@ -103,8 +107,9 @@ def _fold_in(job: Job, model: Model, free_users: Array, free_items: Array) -> No
     active = counts > 0
     homes = np.cumsum([0, *comm.allgather(int(active.sum()))])
     codes = np.arange(homes[comm.rank], homes[comm.rank + 1], dtype=np.int32).repeat(counts[active])
-    part = by_user(job, codes, history.items, history.values, (homes[-1], history.item_count))
-    problem = Problem(job, part, options.seed, False, model.scale)
+    shape = homes[-1], history.item_count
+    part = by_user(job, codes, history.items, history.values, shape, origin=history.origin)
+    problem = Problem(job, part, options.seed, False, model.scale, trained=factors)
     rule = RULES[options.algorithm](job, problem, options)
     rule.expect(Scale.measure(part))
     problem.user_counts *= redistribute(comm, free_users[active], part.bounds)

@@ -44,6 +44,16 @@ def planted(users=120, items=100, share=0.35, seed=0):
     return Sample(np.column_stack([user, item]), ratings)[rng.permutation(len(user))]
 
 
+def sparse_stars(users, items, signal, seed):
+    """Two to six ratings of 1 to 5 a user, whose biases have the deviation `signal`."""
+    rng = np.random.default_rng(seed)
+    user = np.arange(users).repeat(rng.integers(2, 7, users))
+    item = (items * rng.random(len(user)) ** 2).astype(int)
+    pairs = rng.permutation(np.unique(np.column_stack([user, item]), axis=0))
+    biases = rng.normal(size=users)[pairs[:, 0]] + rng.normal(size=items)[pairs[:, 1]]
+    return Sample(pairs, np.rint(3.6 + signal * biases + rng.normal(size=len(pairs))).clip(1, 5))
+
+
 def options_for(algorithm="svd", **options):
     sized = {} if algorithm in ("baseline", "knn") else {"n_factors": FACTORS}
     return Options(**{"algorithm": algorithm, "seed": 1} | sized | options)

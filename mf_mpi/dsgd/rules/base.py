@@ -34,6 +34,7 @@ class Rule(ABC):
     offset, unit = 0.0, 1.0  # the loops learn (rating − offset) / unit
     centre = 0.0  # where the factors start
     sparsity = 0.0  # see adaptive_steps
+    bias_penalties = (0.0, 0.0)  # likewise; of the users and of the items
     ceiling = math.inf  # a loss above this is divergence
 
     def __init__(self, job: Job, problem: Problem, options: Options) -> None:
@@ -45,7 +46,7 @@ class Rule(ABC):
 
     @property
     def user_unit(self) -> float:
-        """The factors of both sides share the unit, and the users take its sign."""
+        """The factors of both sides share the unit, and the users take its sign (in format 1)."""
         return math.copysign(math.sqrt(abs(self.unit)), self.unit)
 
     @abstractmethod
@@ -53,8 +54,8 @@ class Rule(ABC):
         """Call the compiled loop with the arguments that all have, and its own. Local."""
 
     @abstractmethod
-    def steps(self, schedule: Schedule) -> tuple[Steps, Steps]:
-        """Return the next epoch's steps, of the factors and of the biases."""
+    def steps(self, schedule: Schedule, bias_penalty: float) -> tuple[Steps, Steps]:
+        """Return the next epoch's steps for one side, of the factors and of the biases."""
 
     def schedule(self) -> Schedule:
         return Schedule(anneals=self.options.adaptive, overfits=False)
@@ -88,9 +89,9 @@ class Rule(ABC):
 
     def epoch(self, schedule: Schedule) -> float:
         """Learn from each rating once, and return their mean loss."""
-        problem, grid, steps = self.problem, self.grid(schedule.epoch), self.steps(schedule)
-        set_steps(self.users, problem.user_counts, *steps)
-        set_steps(self.items, problem.item_counts, *steps)
+        problem, grid = self.problem, self.grid(schedule.epoch)
+        set_steps(self.users, problem.user_counts, *self.steps(schedule, self.bias_penalties[0]))
+        set_steps(self.items, problem.item_counts, *self.steps(schedule, self.bias_penalties[1]))
         starts, stops = grid.cuts[..., START], grid.cuts[..., HELD if schedule.searching else END]
         losses = np.zeros(starts.shape)
 
@@ -104,6 +105,20 @@ class Rule(ABC):
     def measure(self, probe: Probe) -> float:
         starts, stops = probe.starts[:-1], probe.starts[1:]
         return self._mean(self._run(probe.entries, starts, stops, False), stops - starts)
+
+    def best_shrinkage(self, probe: Probe | None) -> float:
+        """Choose the argument of `shrink` on ratings that have not been learned."""
+        return 0.0
+
+    def shrink(self, shrinkage: float) -> None:
+        """Keep n / (n + shrinkage) of each row's distance from the centre. Local."""
+        if not shrinkage:
+            return
+        problem = self.problem
+        for rows, counts in ((self.users, problem.user_counts), (self.items, problem.item_counts)):
+            factors = factors_of(rows, self.options.n_factors)
+            kept = (counts / (counts + shrinkage)).astype(np.float32)[:, None]
+            factors[:] = self.centre + kept * (factors - self.centre)
 
     def bounded(self) -> bool:
         """Whether the rows are small enough for every product to be finite. Local."""
@@ -120,6 +135,8 @@ class Rule(ABC):
             factors_of(self.items, count) * abs(self.user_unit),
             self.items[:, BIAS] * self.unit,
             sparsity=self.sparsity,
+            user_bias_penalty=self.bias_penalties[0],
+            item_bias_penalty=self.bias_penalties[1],
         )
 
     def adopt(self, factors: Factors) -> None:

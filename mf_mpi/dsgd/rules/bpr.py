@@ -30,19 +30,19 @@ class PairwiseRanking(Rule):
 
     def probe(self, validation: History) -> Probe:
         """The other item is one that the user lacks in training too. Collective."""
-        marked = dataclasses.replace(validation, values=np.zeros_like(validation.values))
+        marked = dataclasses.replace(validation, values=np.full_like(validation.values, np.nan))
         both = self.problem.history.merged(self.job, marked)
         everything = Columns.from_labels(np.zeros(both.item_count), 1)
         negatives, held = (
             draw_negatives(self.job, both, everything, self.problem.seed, 0),
-            both.values == 0,
+            np.isnan(both.values),
         )
         return Probe.from_history(both.select(held), negatives[held])
 
     def readable(self, loss: float) -> float:
         return loss
 
-    def steps(self, schedule: Schedule) -> tuple[Steps, Steps]:
+    def steps(self, schedule: Schedule, bias_penalty: float) -> tuple[Steps, Steps]:
         options = self.options
         if not options.adaptive:
             return constant_steps(options, schedule)

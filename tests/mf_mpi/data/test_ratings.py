@@ -8,7 +8,8 @@ from scipy import sparse
 from lowrank_io.errors import InputError
 from lowrank_io.read_options import ReadOptions
 from mf_mpi.cli import writing
-from mf_mpi.data.ratings import as_ids, as_ratings, read_ratings
+from mf_mpi.data.ids import as_ids
+from mf_mpi.data.ratings import as_ratings, read_ratings
 from mf_mpi.options import RatingColumns
 from tests.data_files import whole
 

@@ -83,7 +83,8 @@ def test_adaptive_steps_follow_the_manual(solo_job, algorithm):
     biased, ratings = algorithm == "svd", SAMPLE.ratings
     counts = [np.bincount(codes) for codes in SAMPLE.pairs.T]
     sparsity = sum(np.sqrt(n).sum() for n in counts) / len(ratings)
-    offset, floor = (ratings.mean(), -np.inf) if biased else (min(0, ratings.min()), 0)
+    zero = min(ratings.min(), ratings.mean() - 3.2 * ratings.std())
+    offset, floor = (ratings.mean(), -np.inf) if biased else (zero, 0)
     level = (ratings.mean() - offset) / ratings.std()
     centre, rate = (
         np.sqrt(level / P.shape[1]),
@@ -91,21 +92,22 @@ def test_adaptive_steps_follow_the_manual(solo_job, algorithm):
     )
     growth = (1 + step_sizes.PENALTY_EPOCHS) / (1 + 2 * step_sizes.PENALTY_EPOCHS)
 
-    def moved(factors, bias, partner, e, n):
+    def moved(factors, bias, partner, e, n, prior):
         spectral = step_sizes.FLAT_PENALTY * sparsity + step_sizes.ROOT_PENALTY / np.sqrt(n)
         penalty = growth * (spectral * 0.5**1.5 + step_sizes.ONCE_PENALTY * 0.5 / n)
         step = rate / max(1, level) / np.sqrt(1 + n / step_sizes.SETTLED_RATINGS)
-        bias_step = biased * step_sizes.BIAS_RATE * rate / (1 + n / step_sizes.BIAS_SETTLED_RATINGS)
+        weight = (n + (prior - 4) * 0.5) / step_sizes.BIAS_SETTLED_RATINGS
+        bias_step = biased * step_sizes.BIAS_RATE * rate / (1 + weight)
         return (
             np.maximum(floor, factors + step * (e * partner - penalty * (factors - centre))),
-            bias + bias_step * (e - step_sizes.BIAS_PENALTY * 0.5 / n * bias),
+            bias + bias_step * (e - prior * 0.5 / n * bias),
         )
 
     for u, i, r in rated(entries):
         e = (r - offset) / ratings.std() - bu[u] - bi[i] - P[u] @ Q[i]
         (P[u], bu[u]), (Q[i], bi[i]) = (
-            moved(P[u], bu[u], Q[i], e, counts[0][u]),
-            moved(Q[i], bi[i], P[u], e, counts[1][i]),
+            moved(P[u], bu[u], Q[i], e, counts[0][u], rule.bias_penalties[0]),
+            moved(Q[i], bi[i], P[u], e, counts[1][i], rule.bias_penalties[1]),
         )
     assert_next_epoch(rule, schedule, (P, Q, bu, bi))
 

@@ -132,8 +132,8 @@ def test_a_split_by_time_trains_only_on_the_past(job):
     ratings = as_ratings(job, np.column_stack([SAMPLE.pairs, times, times]))
     folds = selection.make_folds(job, ratings, options_for(), SplitOptions(folds=3, split="time"))
     for fold in range(3):
-        training, test = folds.split(fold)
-        past, next_period = (job.comm.concatenate(h.values) for h in (training.history, test))
+        training, test = folds.split(job, fold)
+        past, next_period = map(job.comm.concatenate, (training.history.values, test.value))
         assert sorted([*past, *next_period]) == list(range(len(times) * (fold + 2) // 4))
         assert past.max() < next_period.min()
 
