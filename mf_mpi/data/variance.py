@@ -36,8 +36,8 @@ def bias_variances(history: History, scale: Scale, ratings: int) -> tuple[float,
         scale.mean - history.origin, RESOLUTION / (scale.deviation or 1), users, items,
     )  # fmt: skip
     by_block = np.array([_terms(users[rows]) for rows in history.block_users()]).reshape(-1, 3)
-    sides = [history.sum_blocks(by_block), _terms(history.comm.sum(items))]
-    products, freedom, variances = np.transpose(sides)
+    sides = np.array([history.sum_blocks(by_block), _terms(history.comm.sum(items))])
+    products, freedom, variances = sides.T
     errors = products / np.sqrt(variances.clip(1))  # standard errors above zero
     if max(*errors, errors.sum() / math.sqrt(2)) <= CHANCE:
         return 0.0, 0.0
