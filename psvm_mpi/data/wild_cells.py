@@ -16,6 +16,7 @@ from psvm_mpi.data.scales import normalised, of_one_scale
 GAP = 5  # in ranges of the rest; a smaller one would cut more long tails short
 ONE_IN = 10  # at most one in so many of a column's non-zero cells is wild
 OUTERMOST = 16  # distinct values that are looked at, at each end of a column
+SAMPLE_ROWS = 1024
 
 
 def tame_moments(comm: Comm, X: Matrix, weights: Array | None, moments: Moments) -> Moments:
@@ -31,10 +32,10 @@ def tame_moments(comm: Comm, X: Matrix, weights: Array | None, moments: Moments)
 
 
 def _without_wild_cells(comm: Comm, X: Matrix, weights: Array | None, moments: Moments) -> Moments:
-    suspects = np.flatnonzero((moments.nonzero >= ONE_IN) & (moments.low < moments.high))
-    low, high = _inside_gaps(
-        _outermost(comm, X, suspects, moments.nonzero[suspects] < moments.rows)
-    )
+    suspects = _suspects(comm, X, moments)
+    if not len(suspects):
+        return moments
+    low, high = _inside_gaps(_outermost(comm, X, suspects, moments))
     gapped = (low > moments.low[suspects]) | (high < moments.high[suspects])
     if not gapped.any():
         return moments
@@ -56,15 +57,26 @@ def _without_wild_cells(comm: Comm, X: Matrix, weights: Array | None, moments: M
     return moments.with_columns(columns, tame)
 
 
-def _outermost(comm: Comm, X: Matrix, columns: Array, has_zero: Array) -> Array:
+def _suspects(comm: Comm, X: Matrix, moments: Moments) -> Array:
+    """Return the columns that may hold wild cells. A sample clears most of the others."""
+    columns = np.flatnonzero((moments.nonzero >= ONE_IN) & (moments.low < moments.high))
+    if not len(columns) or moments.rows <= SAMPLE_ROWS:
+        return columns
+    # Whatever the sample, the innermost of its outermost values are not wild.
+    ends = _outermost(comm, X[:: moments.rows // SAMPLE_ROWS], columns, moments)
+    least_range = ends[:, :, -1].sum(axis=1)
+    return columns[least_range * (GAP + 1) < (moments.high - moments.low)[columns]]
+
+
+def _outermost(comm: Comm, X: Matrix, columns: Array, moments: Moments) -> Array:
     """Return columns × 2 × OUTERMOST: the largest distinct values of −x and of x, descending."""
-    slots = np.full(X.shape[1], -1)
-    slots[columns] = np.arange(len(columns))
     mine = np.full((len(columns), 2, OUTERMOST), -np.inf)
-    mine[has_zero, :, 0] = 0  # which a sparse matrix does not store
+    mine[moments.nonzero[columns] < moments.rows, :, 0] = 0  # which a sparse matrix does not store
     if isinstance(X, np.ndarray):
-        _collect_dense(X, slots, mine)
+        _collect_dense(np.ascontiguousarray(X), columns, mine)
     else:
+        slots = np.full(X.shape[1], -1)
+        slots[columns] = np.arange(len(columns))
         _collect_sparse(X.data, X.indices, slots, mine)
     if comm.size == 1:
         return mine
@@ -89,12 +101,11 @@ def _insert(ends: Array, slot: int, side: int, value: float) -> None:
 
 
 @compiled()
-def _collect_dense(X: Array, slots: Array, ends: Array) -> None:
+def _collect_dense(X: Array, columns: Array, ends: Array) -> None:
     for row in range(X.shape[0]):
-        for column in range(X.shape[1]):
-            if slots[column] >= 0:
-                _insert(ends, slots[column], 0, -X[row, column])
-                _insert(ends, slots[column], 1, X[row, column])
+        for slot, column in enumerate(columns):
+            _insert(ends, slot, 0, -X[row, column])
+            _insert(ends, slot, 1, X[row, column])
 
 
 @compiled()

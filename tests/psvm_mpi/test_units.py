@@ -15,6 +15,7 @@ from lowrank_io.runtime.comm import Comm
 from lowrank_io.table.frame import as_frame
 from psvm_mpi import PSVMClassifier, PSVMOneClass, PSVMRegressor, describe, load, selection
 from psvm_mpi.data.examples import Examples
+from psvm_mpi.data.features import FeatureMap
 from psvm_mpi.options import Options
 from tests.psvm_mpi.reference import signal, two_classes
 
@@ -140,6 +141,15 @@ def test_wild_cells_spare_raw_columns_and_a_linear_model(folder):
     assert linear.score(A[HELD], y[HELD]) > accuracy(X, kernel_type="linear") - 0.02
     linear.save(folder / "m.h5")
     assert (load(folder / "m.h5").decision_function(A) == linear.decision_function(A)).all()
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_sample_of_many_rows_hides_no_wild_cell(job, form):
+    A = two_classes(5000)[0]
+    A[:, 4] = A[:, 4] > 0
+    A[1, 0], A[:400, 2], A[4999, 4] = 60, -999, 9
+    features, _ = FeatureMap.fit(job, as_frame(job.comm, form(A)), Options(), None)
+    assert features.clipped == ["C1", "C3", "C5"]
 
 
 def test_rare_indicators_and_long_tails_are_not_wild():
