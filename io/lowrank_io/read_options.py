@@ -23,6 +23,12 @@ class ReadOptions:
     date_format: str | None = option(
         None, "How dates are written, such as %d/%m/%Y", argparse={"metavar": "FORMAT"}
     )
+    first_index: int | None = option(
+        None,
+        "The index of the first feature in LIBSVM text: 0 or 1. Default: detected",
+        at_least=0,
+        at_most=1,
+    )
     na_values: Sequence[str] | None = option(
         None, "More spellings of a missing value", argparse={"nargs": "+", "metavar": "TEXT"}
     )

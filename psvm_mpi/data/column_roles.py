@@ -12,11 +12,16 @@ from lowrank_io.errors import InputError
 from lowrank_io.table.frame import Frame
 from lowrank_io.table.inference import count_distinct, infer_type, levels, numbers
 from lowrank_io.table.names import listed, position_of
-from psvm_mpi.data.alignment import Layout
+from psvm_mpi.data.alignment import ENOUGH_ROWS, Layout
 from psvm_mpi.options import ColumnOptions
 
-ENOUGH_ROWS = 20  # with fewer, distinct values are no sign of an id
 COUNTER_SPAN = 2  # a counter from which up to half of the rows were taken is still one
+MANY_ROWS = 200  # a measurement, such as an age, does not take so many values once each
+# The last word of a name such as `PassengerId`, `row_no` or `Unnamed: 0`.
+ID_NAME = re.compile(
+    r"((?<![A-Za-z])(?i:[a-z]?id|idx|index|key|no|nr|num|number|row|serial)|[a-z](Id|ID|No)|#)\W*$"
+    r"|^Unnamed: "
+)
 AS_CATEGORY = " For a category, name the column in --categorical-columns."
 
 
@@ -83,7 +88,9 @@ def choose_columns(frame: Frame, layout: Layout, options: ColumnOptions) -> Choi
 def level_codes(frame: Frame, name: str) -> tuple[Array, list[str]]:
     """Return each row's position in a list of levels that all ranks share. Collective."""
     codes, texts = levels(frame.comm, frame.column(name))
-    found = [re.sub(r"^(-?\d+)\.0+$", r"\1", text) for text in texts.tolist()]
+    found = texts.tolist()
+    if frame.source.by_text_rules:  # pandas writes 1 as 1.0 once its column has had a gap
+        found = [re.sub(r"^(-?\d+)\.0+$", r"\1", text) for text in found]
     return codes, found + [""] * frame.comm.any(codes.min(initial=0) < 0)  # which -1 indexes
 
 
@@ -110,7 +117,7 @@ def _is_free_text(frame: Frame, name: str) -> bool:
 
 
 def _is_counter(frame: Frame, name: str) -> bool:
-    """Distinct whole numbers that nearly fill their range, in whatever order the rows are."""
+    """Distinct whole numbers that nearly fill their range, and are no plausible measurement."""
     start = frame.raw(name).take(slice(8)).numbers(frame.source.marks)
     if frame.comm.any(bool(np.modf(start)[0].any())):
         return False  # spares most columns of fractions a full parse
@@ -123,4 +130,12 @@ def _is_counter(frame: Frame, name: str) -> bool:
         or not ENOUGH_ROWS <= frame.nrows <= high + negated_low + 1 <= COUNTER_SPAN * frame.nrows
     ):
         return False
-    return count_distinct(frame.comm, (values + negated_low).astype(np.int64)) == frame.nrows
+    if count_distinct(frame.comm, (values + negated_low).astype(np.int64)) < frame.nrows:
+        return False
+    if frame.nrows >= MANY_ROWS or ID_NAME.search(name):
+        return True
+    steps = np.diff(frame.comm.concatenate(values))
+    in_order = bool((steps > 0).all() or (steps < 0).all())
+    numbered = -negated_low <= 5 or high >= 1000  # from the start, or too high for an age
+    nameless = not frame.named or name == "C1"
+    return in_order + bool(numbered) + nameless >= 2

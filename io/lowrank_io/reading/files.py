@@ -12,7 +12,7 @@ from lowrank_io.options import collect
 from lowrank_io.read_options import ReadOptions
 from lowrank_io.reading import stored
 from lowrank_io.reading.binary import read_binary
-from lowrank_io.reading.formats import find_format
+from lowrank_io.reading.formats import check_options, find_format
 from lowrank_io.reading.paths import Paths, as_list, expand
 from lowrank_io.reading.pieces import inspect_all
 from lowrank_io.reading.text.matrix_market import read_matrix_market
@@ -37,6 +37,7 @@ def import_file(path: Paths, comm: Any = None, **read_options: Any) -> Frame:
         raise InputError(f"import_file has no option {name!r}.{did_you_mean(name, known)}")
     options, comm = collect(ReadOptions, ReadOptions(**read_options)), as_comm(comm)
     with abort_on_failure(comm), start_job(comm) as job:
+        check_options(comm, options, [path])
         return read_frame(job, path, options)
 
 
@@ -83,5 +84,6 @@ def _source(paths: list[str], options: ReadOptions) -> Source:
         relabel={str(old).strip(): str(new).strip() for old, new in dict(relabel).items()},
         marks=options.decimal or ".",
         decimal=options.decimal,
+        first_index=options.first_index,
         date_format=options.date_format,
     )

@@ -1,9 +1,15 @@
-"""A file's format, known by its first bytes whatever its name."""
+"""A file's format, known by its first bytes whatever its name, and the options that fit it."""
 
 import re
+from collections.abc import Sequence
 
 from lowrank_io.errors import InputError
-from lowrank_io.reading.text.file import TextFile
+from lowrank_io.options import declared, refuse_unused
+from lowrank_io.read_options import ReadOptions
+from lowrank_io.reading.paths import Paths, expand
+from lowrank_io.reading.text.dialect import content_lines, holds_libsvm
+from lowrank_io.reading.text.file import TextFile, check_encoding
+from lowrank_io.runtime.comm import Comm
 
 BINARY = {
     "HDF5": rb"\x89HDF",
@@ -42,6 +48,33 @@ MARKED_UP = {
     "JSON": rb'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:|\s*\[\s*\[',
     "XML or HTML": rb"\s*<(?i:\?xml|!doctype|html|table)\b",
 }
+OF_TEXT = {"sep", "header", "skip_rows", "encoding"}
+UNUSED_OPTIONS = {
+    "text": {"first_index"},
+    "LIBSVM": {"header", "decimal", "date_format"},
+    "MatrixMarket": {*OF_TEXT, "first_index", "decimal", "date_format"},
+    "HDF5": OF_TEXT,  # which may be LIBSVM text that was converted
+    **dict.fromkeys(("Parquet", "npy", "npz"), OF_TEXT | {"first_index"}),
+}
+
+
+def check_options(comm: Comm, options: ReadOptions, inputs: Sequence[Paths]) -> None:
+    """Refuse a reading option that applies to none of a command's data sets. Collective."""
+    given = {o.name for o in declared(options) if getattr(options, o.name) != o.default}
+    if inputs and given & set().union(*UNUSED_OPTIONS.values()):
+        formats = comm.on_root(lambda: [_format_of(expand(p)[0].path, options) for p in inputs])
+        unused = set.intersection(*(UNUSED_OPTIONS[found] for found in formats))
+        names = dict.fromkeys("delimited text" if found == "text" else found for found in formats)
+        refuse_unused(options, unused, " or ".join(names))
+
+
+def _format_of(path: str, options: ReadOptions) -> str:
+    found = find_format(path, bool(options.sep or options.skip_rows))
+    if found != "text" or options.sep:
+        return found
+    file = TextFile.inspect(path, check_encoding(options.encoding))
+    head = file.head(len(file.first_lines(options.skip_rows)))
+    return "LIBSVM" if holds_libsvm(content_lines(file.text(head))) else found
 
 
 def find_format(path: str, as_table: bool) -> str:

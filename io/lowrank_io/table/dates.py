@@ -48,8 +48,8 @@ def parse_dates(column: Text, date_format: str) -> Array:
 
 def find_date_format(frame: Frame, name: str, expected: str = "") -> str | None:
     """Return the format that reads most of a column. Two readings are an error. Collective."""
-    expected = frame.source.date_format or expected or frame.source.earlier_date_format or ""
-    distinct = Text(frame.column(name).as_text().cells.drop_nulls().unique())
+    expected = frame.source.date_format or expected or frame.source.earlier.get("date_format") or ""
+    distinct = Text(frame.column(name, parsed=True).as_text().cells.drop_nulls().unique())
     readings: dict[str, Array] = {}
     unread: dict[str, int] = {}
     for candidate in filter(None, (expected, *FORMATS)):

@@ -119,10 +119,18 @@ class Frame:
         values = self.matrix[:, [position_of(self.matrix_names, name)]]
         return Numbers((values if isinstance(values, np.ndarray) else values.toarray()).ravel())
 
-    def column(self, name: str) -> Column:
-        """Return a column with every spelling of a missing value taken as one. Local."""
-        column, more = self.raw(name), self.source.na_values
-        return column.without((*MISSING, *more) if isinstance(column, Text) else more)
+    def column(self, name: str, parsed: bool = False) -> Column:
+        """Return a column with every spelling of a missing value taken as one. Local.
+
+        In typed data `NA` is a value, unless the cells are to be `parsed` as numbers or dates.
+        """
+        column, source = self.raw(name), self.source
+        if not isinstance(column, Text) or not (parsed or source.by_text_rules):
+            return column.without(source.na_values)
+        if not source.untyped and (parsed or source.earlier.get("untyped")):
+            column = Text(column.cells.str.strip_chars().replace("", None))
+        values = () if parsed else source.earlier.get("values", {}).get(name, ())
+        return column.without([*(w for w in MISSING if w not in values), *source.na_values])
 
     def typed_values(self, name: str) -> Array:
         """Return a column in one type: numbers where no id is lost, else text. Collective."""

@@ -27,12 +27,16 @@ class ColumnType:
 
 def infer_type(frame: Frame, name: str) -> ColumnType:
     """A column of numbers with a few faults is a number column: `numbers` will name the fault."""
-    column = frame.column(name)
+    column, source = frame.column(name, parsed=True), frame.source
     counts, words = np.zeros(4, np.int64), np.zeros(len(column), bool)
     if isinstance(column, Text):
         words = np.isnan(_with_flags(column, frame.source.marks)) & ~column.missing()
         cells = column.cells.filter(words)
         dressed, dated = (cells.str.contains(p).sum() for p in (DRESSED_NUMBER, DATE_LIKE))
+        if not source.untyped:  # where "5%" is a word, and so is the version "1.2.10"
+            dressed = 0
+            if not (source.date_format or source.earlier.get("date_format")):
+                dated = (cells.str.contains(DATE_LIKE) & cells.str.contains(r"\d{4}")).sum()
         counts[1:] = len(cells), dressed, dated
     counts[0] = len(column) - column.missing().sum()
     present, strays, dressed, dated = frame.comm.sum(counts)
@@ -43,6 +47,9 @@ def infer_type(frame: Frame, name: str) -> ColumnType:
     if dated and few(present - dated) and (found := find_date_format(frame, name)):
         return ColumnType("date", found)
     if few(strays - dressed):
+        strings = not source.untyped and frame.comm.any(isinstance(column, Text))
+        if strings and (not present or _are_codes(frame, column.as_text())):
+            return ColumnType("text")
         return ColumnType("number")
     if strays < present / 2:
         first_word = frame.first_of(words, lambda row: f"{_cell(column, row)} ({frame.where(row)})")
@@ -52,7 +59,7 @@ def infer_type(frame: Frame, name: str) -> ColumnType:
 
 def numbers(frame: Frame, name: str, remedy: str = "", column: Column | None = None) -> Array:
     """Return a column's values, NaN where missing. A word or an infinity is an error."""
-    cells = frame.column(name) if column is None else column
+    cells = frame.column(name, parsed=True) if column is None else column
     values = _with_flags(cells, frame.source.marks)
 
     def fault(row: int) -> str:
@@ -80,7 +87,7 @@ def numbers(frame: Frame, name: str, remedy: str = "", column: Column | None = N
 
 def days(frame: Frame, name: str, date_format: str) -> Array:
     """Return dates as days since 1970, NaN where missing. `date_format` is tried first."""
-    column = frame.column(name).as_text()
+    column = frame.column(name, parsed=True).as_text()
     chosen = find_date_format(frame, name, date_format) or date_format
     values = parse_dates(column, chosen)
     frame.refuse(
@@ -126,6 +133,17 @@ def count_distinct(comm: Comm, keys: Array) -> int:
     owners = (keys % np.uint64(comm.size)).astype(np.intp)
     mine, _ = comm.exchange(keys[owners.argsort()], np.bincount(owners, minlength=comm.size))
     return comm.sum(len(_unique(mine)))
+
+
+def _are_codes(frame: Frame, column: Text) -> bool:
+    """Tell whether strings would lose something as numbers: "007", or "1.1" beside "1.10"."""
+    comm, cells = frame.comm, column.cells.drop_nulls().str.replace(r"\.0+$", "").unique()
+    if comm.any(bool(cells.str.contains(r"^0\d").any())):
+        return True
+    values = _with_flags(Text(cells), frame.source.marks)
+    read = ~np.isnan(values)
+    spellings = count_distinct(comm, cells.hash().to_numpy()[read])
+    return count_distinct(comm, values[read].view(np.int64)) < spellings
 
 
 def _unique(integers: Array) -> Array:

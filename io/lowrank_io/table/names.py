@@ -54,7 +54,7 @@ def header_names(cells: Iterable[Any], place: str) -> list[str]:
     """Name the columns after a header's cells; an empty cell's column is numbered."""
     names: dict[str, None] = {}
     for position, cell in enumerate(cells):
-        name = str(cell).strip() or f"C{position + 1}"
+        name = str(cell) if str(cell).strip() else f"C{position + 1}"
         if name in names:
             raise InputError(f"{place}: two columns are named {name!r}. Rename one.")
         names[name] = None

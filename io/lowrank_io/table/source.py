@@ -44,7 +44,8 @@ class Source:
     marks: str = "."  # the decimal marks in use
     decimal: str | None = None  # the same, if they were given or the file leaves no doubt
     date_format: str | None = None
-    earlier_date_format: str | None = None  # given for a model's data
+    first_index: int | None = None  # of LIBSVM text, if it was given
+    earlier: Recorded = field(default_factory=dict)  # how the data of the model in use was read
     form: TextForm = field(default_factory=TextForm)
     categorical: Sequence[str] = ()  # columns that pandas, polars or Parquet declare so
     untyped: bool = False  # the cells come from a text file, which declares no types
@@ -54,6 +55,11 @@ class Source:
     first_row: Sequence[str] = ()
     trailing: bool = False  # an empty last column was taken for a trailing separator
 
+    @property
+    def by_text_rules(self) -> bool:
+        """Whether `NA` and the like are missing. Typed data follows a model's text file."""
+        return self.untyped or self.earlier.get("untyped") or self.earlier.get("always_text", False)
+
     def recorded(self) -> Recorded:
         """Return how the data was read, as JSON, for a model or a converted file to store."""
         return {
@@ -62,7 +68,8 @@ class Source:
             "relabel": [list(pair) for pair in self.relabel.items()],
             "marks": self.marks,
             "decimal": self.decimal,
-            "date_format": self.date_format or self.earlier_date_format,
+            "date_format": self.date_format or self.earlier.get("date_format"),
+            "first_index": self.first_index,
             "form": vars(self.form) | {"names": list(self.form.names)},
         }
 
@@ -70,7 +77,7 @@ class Source:
         """Let cells mean what they did in a model's data, unless options now say otherwise."""
         self.na_values = list(dict.fromkeys([*self.na_values, *recorded.get("na_values", ())]))
         self.relabel = dict(recorded.get("relabel", ())) | self.relabel
-        self.earlier_date_format = recorded.get("date_format")
+        self.earlier = recorded
         if not self.decimal and (decimal := recorded.get("decimal")):
             # A file with another separator was saved by other rules, so either mark may be meant.
             alike = self.form.separator == recorded["form"]["separator"]
@@ -83,6 +90,8 @@ class Source:
         self.marks = self.decimal or recorded.get("marks", ".")
         self.decimal = self.decimal or recorded.get("decimal")
         self.date_format = self.date_format or recorded.get("date_format")
+        if self.first_index is None:
+            self.first_index = recorded.get("first_index")
         self.form = TextForm(**recorded.get("form", {}))
 
     def where(self, row: int) -> str:

@@ -144,10 +144,10 @@ def test_a_column_of_lists_is_refused_only_if_it_is_used(files):
     frames = [files.read(paths[0]), files.read(paths), Frame.from_local(mine, comm=comm)]
     for frame in (*frames, *(as_frame(comm, library.DataFrame(table)) for library in (pd, pl))):
         options = ColumnOptions(ignored_columns=["tags", "blob"])
-        features = FeatureMap.fit(files.job, frame, options, None, False)
+        features = FeatureMap.fit(files.job, frame, options, None)[0]
         assert dense(comm, features.transform(frame.take(slice(None))))[:2].tolist() == [[1], [2]]
         with pytest.raises(InputError, match=r"'tags' cannot be used.*its own column"):
-            FeatureMap.fit(files.job, frame, ColumnOptions(), None, False)
+            FeatureMap.fit(files.job, frame, ColumnOptions(), None)
     rated = pl.DataFrame(table | {"user": [1, 2], "item": [3, 4], "rating": [5, 1]})
     frame = files.read(files.make("c.pq", rated.write_parquet))
     assert whole(comm, as_ratings(files.job, frame).value) == [5, 1]

@@ -43,6 +43,20 @@ def is_libsvm(line: str) -> bool:
     return bool(LIBSVM_LINE.match(line)) and sum(":" in word for word in words) >= 0.6 * len(words)
 
 
+def is_one_word(line: str) -> bool:
+    """Such a line may be a LIBSVM row of zeros, or a table's only cell."""
+    return len(line.split()) == 1 and not re.search("[,;|:]", line)
+
+
+def content_lines(text: str) -> list[str]:
+    filled = (line for line in text.split("\n") if line.strip()[:1] not in "#")
+    return list(islice(filled, SAMPLE_ROWS))
+
+
+def holds_libsvm(lines: list[str]) -> bool:
+    return sum(map(is_libsvm, lines)) >= max((len(lines) - sum(map(is_one_word, lines))) / 2, 1)
+
+
 def split_rows(text: str, separator: str) -> Iterator[tuple[int, int, list[str]]]:
     """Yield each record's first line (from 0), the line after its last, and its stripped cells."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
@@ -98,6 +112,10 @@ def find_dialect(
     if not (records := list(islice(filled, SAMPLE_ROWS))):
         return None
     rows = [cells for *_, cells in records]
+
+    def place(row: int) -> str:
+        return f"{path}, line {options.skip_rows + records[row][0] + 1}"
+
     width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
     for cells in takewhile(
         lambda cells: cells[0].startswith("#"), rows
@@ -108,15 +126,28 @@ def find_dialect(
     if header is None and options.header:
         header = first
     elif header is None and options.header is None and _heads(rows[first:]):
-        if earlier.header is not False:
-            header = first
-        elif not any(map(_is_number, rows[first])):
+        if earlier.header is False:  # a row with a number is data, as it was then
+            doubtful = not any(map(_is_number, rows[first]))
+        else:
+            header, doubtful = first, _holds_data(rows[first:])
+        if doubtful:
             raise InputError(
-                f"{path} seems to have a header, and the model's data had none. Say --header or "
-                "--no-header."
+                f"{place(first)} may be a header or a row of data. Say --header or --no-header."
             )
     if header is None and any(_is_number(cell) for row in rows[:first] for cell in row):
         first = 0  # not a title but a faulty row, which the parser will name
+    if (
+        header is None
+        and first
+        and len(rows[first - 1]) == width
+        and not _is_number(rows[first][0])
+    ):
+        if options.header is None and earlier.header is not False:
+            raise InputError(
+                f"{place(first - 1)} may be a title or a row with empty cells. Say --skip-rows "
+                f"{options.skip_rows + records[first][0]} or --no-header."
+            )
+        first = next(index for index, row in enumerate(rows) if len(row) == width)
     body = rows[first + (header is not None) :]
     if header is None:
         found = list(Numbered(width))
@@ -126,7 +157,7 @@ def find_dialect(
         keyed = len({row[0] for row in body}) == len(body) and all(row[-1] for row in body)
         if len(cells) == width - 1 and keyed:
             cells = ["", *cells]  # R names no column for its row names
-        found = header_names(cells, f"{path}, line {options.skip_rows + records[first][0] + 1}")
+        found = header_names(cells, place(first))
         needed = _used(cells)
     return Dialect(
         separator,
@@ -154,7 +185,12 @@ def _named_header(rows: list[list[str]], width: int, *known: Sequence[str]) -> i
         cells = [cell for cell in row if cell]
         fits = len(cells) > width / 2 and len(row) <= width + 1
         if fits and any(is_header(cells, names) for names in known):
-            return index
+            # Below the top, a name that comes again in its column is a value, such as a class.
+            pairs = (
+                pair for other in rows if other != row for pair in zip(row, other, strict=False)
+            )
+            if not index or not any(name and name == cell for name, cell in pairs):
+                return index
         if len(row) == width and sum(map(_is_number, cells)) > width / 2:
             break
     return None
@@ -198,6 +234,19 @@ def _heads(rows: list[list[str]]) -> bool:
     enough = 2 if fractional and len(top) > 3 else 6
     second = [cell for cell in rows[1] if _is_number(cell)][:enough]
     return len(counted) >= enough and _counts_up(counted) and not _counts_up(second)
+
+
+def _holds_data(rows: list[list[str]]) -> bool:
+    """Tell whether a supposed header has a number that lies among those of its column."""
+    numbered = {at: cell for at, cell in enumerate(rows[0]) if _is_number(cell)}
+    if len(numbered) > 1 and _counts_up(list(numbered.values())):
+        return False
+    for at, cell in numbered.items():
+        cells = [cell, *(row[at] for row in rows[1:] if at < len(row) and row != rows[0])]
+        top, *below = (float(cell.replace(",", ".")) for cell in filter(_is_number, cells))
+        if below and min(below) <= top <= max(below):
+            return True
+    return False
 
 
 def _counts_up(cells: list[str]) -> bool:

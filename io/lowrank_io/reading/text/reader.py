@@ -1,7 +1,6 @@
 """Reads delimited and LIBSVM files, each rank parsing its own range of the bytes."""
 
 import os
-import re
 import zlib
 from collections import ChainMap
 from collections.abc import Callable, Sequence
@@ -27,7 +26,13 @@ from lowrank_io.reading.pieces import (
     with_partitions,
 )
 from lowrank_io.reading.text.byte_ranges import ByteRange, place_ranges
-from lowrank_io.reading.text.dialect import SAMPLE_ROWS, Dialect, find_dialect, is_libsvm
+from lowrank_io.reading.text.dialect import (
+    Dialect,
+    content_lines,
+    find_dialect,
+    holds_libsvm,
+    is_one_word,
+)
 from lowrank_io.reading.text.earlier import fitting_options
 from lowrank_io.reading.text.file import TextFile, check_encoding, count
 from lowrank_io.runtime.memory import BASE_BYTES, format_size
@@ -120,12 +125,10 @@ def _plan(
     head = file.head(offset)
     text = file.text(head, options.skip_rows + 1)
     lines = text.split("\n")
-    content = list(islice((line for line in lines if line.strip()[:1] not in "#"), SAMPLE_ROWS))
-    pairs = sum(map(is_libsvm, content))
-    alone = sum(len(line.split()) == 1 and not re.search("[,;|:]", line) for line in content)
-    libsvm = not options.sep and pairs >= max((len(content) - alone) / 2, 1)
+    content = content_lines(text)
+    libsvm = not options.sep and holds_libsvm(content)
     if leader and content and libsvm == bool(leader.dialect):
-        if libsvm or alone < len(content):
+        if libsvm or not all(map(is_one_word, content)):
             raise InputError(f"{leader.data.path} and {data.path} are not of one format.")
         libsvm = True
     dialect, skipped, line = None, [], options.skip_rows + 1
@@ -253,7 +256,9 @@ def _read_libsvm(job: Job, plans: list[Plan], source: Source, advance: Advance) 
     indices = np.concatenate([np.empty(0, np.int32), *(rows.indices for rows in blocks)])
     values = np.concatenate([np.empty(0), *(rows.values for rows in blocks)])
     indptr = np.concatenate([[0], *(rows.lengths for rows in blocks)]).cumsum()
-    first_index = comm.min(int(indices.min(initial=1)))
+    first_index = comm.min(int(indices.min(initial=int(source.first_index != 0))))
+    if source.first_index == 1 and first_index == 0:
+        raise InputError(f"{source.name} holds the index 0, and --first-index is 1.")
     width = comm.max(int(indices.max(initial=0))) + 1 - first_index
     indices -= first_index
     matrix = csr.matrix(values, indices, narrowed(indptr), width)
