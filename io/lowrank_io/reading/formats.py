@@ -97,4 +97,5 @@ def find_format(path: str, as_table: bool) -> str:
         import h5py
 
         found = "HDF5" if h5py.is_hdf5(path) else None  # after a user block
-    return found or among({"MatrixMarket": b"%%MatrixMarket"}) or "text"
+    banner = b"%%MatrixMarket" in start[:64].replace(b"\0", b"")  # in UTF-16 too
+    return found or ("MatrixMarket" if banner else "text")

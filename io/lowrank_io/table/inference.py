@@ -12,9 +12,9 @@ from lowrank_io.table.dates import DATE_LIKE, find_date_format, parse_dates
 from lowrank_io.table.frame import Frame
 
 STRAY_SHARE = 0.01  # fewer words than this among numbers are mistakes, not categories
-# A number with its thousands grouped, a currency, a per cent sign or a typographic minus.
+# A number with its thousands grouped, a currency, a per cent sign, or a minus of another form.
 DRESSED_NUMBER = (
-    r"^[-+−(]?[$€£¥]? ?[-−]?(\d{1,3}([,.'’\s]\d{3})+([.,]\d+)?|\d+([.,]\d+)?)\s?[%$€£¥]?\)?$"
+    r"^[-+−(]?[$€£¥]? ?[-−]?(\d{1,3}([,.'’\s]\d{3})+([.,]\d+)?|\d+([.,]\d+)?)\s?[-%$€£¥]?\)?$"
 )
 
 

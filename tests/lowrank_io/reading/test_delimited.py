@@ -211,7 +211,13 @@ def test_decimal_commas(files):
 
 @pytest.mark.parametrize(
     "text",
-    ['x,y\n"1,250",1\n7,2\n', "x;y\n1.250;1,5\n7;2\n", "x;y\n1.250;1\n7;2\n", "x,y\n5%,1\n7,2\n"],
+    [
+        'x,y\n"1,250",1\n7,2\n',
+        "x;y\n1.250;1,5\n7;2\n",
+        "x;y\n1.250;1\n7;2\n",
+        "x,y\n5%,1\n7,2\n",
+        "x,y\n1.5-,1\n7,2\n",
+    ],
 )
 def test_dressed_numbers_are_not_guessed(files, text):
     frame = files.read(text, names=["x"])

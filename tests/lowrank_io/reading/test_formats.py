@@ -80,6 +80,8 @@ def test_matrix_market(files, symmetry):
     table = files.read(path).to_pandas()
     read = sparse.coo_array((table.rating, (table.user - 1, table.item - 1)))
     assert np.array_equal(read.toarray(), matrix)
+    for saved in (path.read_text().encode("utf-16"), b"\x1b[32m" + path.read_bytes()):
+        assert files.read(saved).to_pandas().equals(table)
     assert "declares" in files.refusal(path.read_text() + "1 1 1\n")
 
 

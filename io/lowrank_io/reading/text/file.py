@@ -96,8 +96,8 @@ class TextFile:
             file.wide, file.encoding = "utf-16le" if encoding == "utf-16" else encoding, "utf-8"
         elif b"\0" in start:
             raise InputError(
-                f"{path} is neither text nor a format that can be read. If it is UTF-16 with no "
-                "byte-order mark, give --encoding utf-16."
+                f"{path} holds NUL bytes: it is neither text nor a format that can be read. If it "
+                "is UTF-16 with no byte-order mark, give --encoding utf-16."
             )
         file.mark = len(codecs.BOM_UTF8) * start.startswith(codecs.BOM_UTF8)
         file.bare_returns = b"\r" in start[:-1] and b"\n" not in start
