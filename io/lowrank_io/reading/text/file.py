@@ -139,14 +139,14 @@ class TextFile:
     def text(self, block: bytes, line: int | None = None) -> str:
         """Decode whole lines, of which the first is `line`.
 
-        A cell's text must not depend on the block that it falls in, so a block that is not all of
-        the first encoding is decoded cell by cell.
+        A cell's text must not depend on the block that it falls in, so a block that is partly
+        UTF-8 is decoded cell by cell.
         """
         if block.isascii():
             return block.decode()
         allowed = (self.encoding,) if self.encoding else ENCODINGS[:2]
         text, encoding = _decode(block, allowed)
-        if encoding == allowed[0]:
+        if encoding == allowed[0] or (encoding and block.decode(errors="ignore").isascii()):
             return text.replace("\ufeff", "")  # files that were joined keep their marks
         decode = cache(partial(_decode, allowed=allowed))
 
