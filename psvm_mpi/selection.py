@@ -138,8 +138,7 @@ def _score(
     def prepare(fold: int) -> search.Scorer:
         seen, held = examples.take(fold_of != fold), examples.take(fold_of == fold)
 
-        def score(job: Job, batch: list[search.Trial], part: Checkpoint) -> list[Figures]:
-            trials = [Options(**trial) for trial in batch]
+        def score(job: Job, trials: list[Options], part: Checkpoint) -> list[Figures]:
             data = TrainingSet.of(job, seen, trials[0])
             X = data.features.transform(held.frame)
             models = data.fit(job, [trial.hyper_param for trial in trials], part)
@@ -152,6 +151,4 @@ def _score(
 
         return score
 
-    return search.score_folds(
-        job, checkpoint, folds, [[vars(o) for o in b] for b in batches], prepare
-    )
+    return search.score_folds(job, checkpoint, folds, batches, prepare)

@@ -5,6 +5,7 @@ from argparse import Namespace
 from lowrank_io.app.describe import folds
 from lowrank_io.app.handlers import planned_ranks, save_model
 from lowrank_io.app.summary import Summary
+from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.options import collect, parse_grid, refuse_unused
 from lowrank_io.read_options import ReadOptions
@@ -32,6 +33,8 @@ def train(job: Job, arguments: Namespace) -> Summary:
 
 def tune(job: Job, arguments: Namespace) -> Summary:
     grid = parse_grid(arguments.grid, Options)
+    if unused := collect(Options, arguments).unused_by_task() & grid.keys():
+        raise InputError(f"--grid {min(unused)} does not apply to --task {arguments.task}.")
     inputs = _inputs(job, arguments, one_kernel="kernel_type" not in grid)
     validation = arguments.validation_frame and read(job, arguments, arguments.validation_frame)
     model = selection.tune(job, *inputs, grid, arguments.metric, arguments.folds, validation)
@@ -50,6 +53,7 @@ def read(job: Job, arguments: Namespace, paths: Paths) -> Frame:
 
 def _inputs(job: Job, arguments: Namespace, one_kernel: bool = True) -> tuple[Examples, Options]:
     options = collect(Options, arguments)
+    refuse_unused(options, options.unused_by_task(), f"--task {options.task}")
     if one_kernel:  # estimators allow these, since scikit-learn's searches cross all parameters
         refuse_unused(options, options.unused_by_kernel(), f"the {options.kernel_type} kernel")
     examples = Examples.of(job, read(job, arguments, arguments.data), arguments.y, options)

@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from lowrank_io.app.handlers import written
 from lowrank_io.app.summary import Summary
+from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.storage.convert import write_frame
 from lowrank_io.storage.hdf5 import Shard, write_tree
@@ -27,6 +28,8 @@ def convert(job: Job, arguments: Namespace) -> Summary:
     if arguments.y or frame.label_name:
         frame.label_name = label_column(frame, arguments.y)
         frame.columns[frame.label_name] = relabelled(frame, frame.label_name)
+    elif frame.source.relabel:
+        raise InputError("--relabel needs the label column. Name it with --y.")
     write_frame(frame, arguments.output)
     figures = {"rows": frame.nrows, "columns": frame.shape[1], "label": frame.label_name}
     return written(arguments, figures, "{rows:,} rows of {columns:,} columns")

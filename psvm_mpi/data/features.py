@@ -25,6 +25,7 @@ from lowrank_io.table.names import Numbered, listed, position_of
 from psvm_mpi.data.alignment import Layout
 from psvm_mpi.data.column_roles import AS_CATEGORY, choose_columns, level_codes
 from psvm_mpi.data.moments import Moments, column_moments
+from psvm_mpi.data.scales import one_hot
 from psvm_mpi.data.wild_cells import tame_moments
 from psvm_mpi.options import ColumnOptions
 
@@ -101,7 +102,9 @@ class FeatureMap:
         if how == "off":
             return self
         spread = moments.spread
-        divisor = spread if how == "on" else np.full_like(spread, spread.max(initial=0))
+        divisor = np.full_like(spread, spread.max(initial=0))
+        if how == "on":  # one-hot columns count as the category would
+            divisor = np.where(one_hot(moments), moments.high - moments.low, spread)
         # A constant column has no unit of its own, and must not count for less than the others.
         unit = 1.0 if how == "on" else min(1.0, spread.max(initial=0) or 1.0)
         shift = self.mean if centre else self.shift

@@ -12,6 +12,7 @@ ALIKE_IF_COMMON, ALIKE_IF_RARE = 8, 1000  # factors on the median range
 UNIT_ROWS = 0.8, 1.001  # the mean squared length of normalised rows, of which a few are empty
 # A linear kernel has no gamma to take up the unit, so C = 1 suits only sizes near 1.
 LEAST_TOTAL_VARIANCE, MOST_DEVIATION = 0.1, 8
+WHOLE = 1e-9  # the rounding in a sum of shares
 FAR_OFF = 10  # spreads from the origin, where a kernel on products sees little but the offset
 
 
@@ -31,6 +32,23 @@ def of_one_scale(moments: Moments) -> bool:
     return bool(dominant <= ALIKE_IF_COMMON * median and ranges.min() >= median / ALIKE_IF_RARE)
 
 
+def one_hot(moments: Moments) -> Array:
+    """Flag the runs of two-valued columns of which each row has one set: a category's levels."""
+    ranges, flags = moments.high - moments.low, np.zeros(len(moments.mean), bool)
+    with np.errstate(all="ignore"):
+        shares = (moments.mean - moments.low) / ranges
+        # Only a column of two values reaches this variance (Bhatia and Davis).
+        binary = np.isclose((moments.deviation / ranges) ** 2, shares * (1 - shares), 1e-6, 0)
+    columns = np.flatnonzero(binary)
+    totals, free = np.append(0, shares[columns].cumsum()), 0
+    stops = totals.searchsorted(totals[:-1] + 1 - WHOLE).clip(max=len(columns))
+    for start in np.flatnonzero(abs(totals[stops] - totals[:-1] - 1) < WHOLE):
+        stop = stops[start]
+        if start >= free and columns[stop - 1] - columns[start] == stop - 1 - start:
+            flags[columns[start:stop]], free = True, stop
+    return flags
+
+
 def normalised(moments: Moments) -> bool:
     """Whether wide rows have length 1, as TF-IDF's do."""
     squares = moments.mean @ moments.mean + moments.deviation @ moments.deviation
@@ -44,6 +62,11 @@ def near_unit_size(moments: Moments) -> bool:
 
 def far_from_origin(moments: Moments) -> bool:
     return bool(abs(moments.mean).max() > FAR_OFF * moments.spread.max())
+
+
+def like_indicators(moments: Moments) -> bool:
+    """Whether the columns are of one scale with a category's levels, which are 0 or 1."""
+    return _alike(np.append((moments.high - moments.low)[moments.low < moments.high], 1))
 
 
 def _alike(sizes: Array) -> bool:

@@ -65,7 +65,7 @@ def _needed(raw: FeatureMap, moments: Moments, dense: bool, options: Options) ->
     """Return the scaling that the data calls for. Local."""
     if not len(raw.numeric):
         return "off"
-    if raw.levels or not scales.of_one_scale(moments):
+    if not (scales.like_indicators if raw.levels else scales.of_one_scale)(moments):
         return "on"
     if len(raw.floor):
         return "uniform"

@@ -11,7 +11,6 @@ import numpy as np
 from lowrank_io.arrays import Array, Matrix
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
-from lowrank_io.options import refuse_unused
 from lowrank_io.storage.checkpoint import Checkpoint
 from lowrank_io.storage.hdf5 import Tree
 from lowrank_io.table.frame import Frame
@@ -51,7 +50,6 @@ class TrainingSet:
 
     @classmethod
     def of(cls, job: Job, examples: Examples, options: Options) -> "TrainingSet":
-        refuse_unused(options, options.unused_by_task(), f"--task {options.task}")
         features, X, options = fit_features(job, examples, options)
         target = TargetScale.of(examples) if options.task == "regress" else TargetScale()
         if options.task == "regress" and options.epsilon < 0:

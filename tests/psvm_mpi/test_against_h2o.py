@@ -62,7 +62,7 @@ def test_svmguide1():
 def test_prostate_with_a_category_and_one_hot():
     table = pd.read_csv(public_data("svm/prostate_cat_replaced.csv"))
     decisions = [
-        PSVMClassifier(gamma=0.4, standardize="off", seed=0)
+        PSVMClassifier(gamma=0.4, seed=0)
         .train(x=list(data.columns[2:]), y="CAPSULE", training_frame=data)
         .decision_function(data)
         for data in (table, pd.get_dummies(table, dtype=float))

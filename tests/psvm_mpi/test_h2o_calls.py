@@ -58,3 +58,19 @@ def test_metrics_that_were_not_stored_say_how_to_get_them(frames):
         svm.model_performance(valid=True)
     with pytest.raises(InputError, match="disable_training_metrics=False"):
         svm.model_performance()
+
+
+@pytest.mark.parametrize("gamma", [-1, 0.2])
+@pytest.mark.parametrize("numbers", [X * [1, 10, 1, 1e3, 1], X, X.argsort(axis=0) / 600])
+def test_categories_give_the_model_of_their_one_hot_form(numbers, gamma):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(numbers, columns=list("abcde")).assign(
+        flag=rng.integers(2, size=600),
+        side=np.where(X[:, 0] > 0.5, "left", "right"),
+        colour=rng.choice(["red", "green", "blue"], 600, p=[0.8, 0.15, 0.05]),
+    )
+    decisions = [
+        PSVMClassifier(gamma=gamma).fit(rows, y).decision_function(rows)
+        for rows in (table, pd.get_dummies(table))
+    ]
+    np.testing.assert_allclose(*decisions, atol=5e-3)

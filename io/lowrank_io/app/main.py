@@ -16,6 +16,7 @@ from lowrank_io.app.signals import EXIT_STOPPED, SECONDS_TO_LEAVE, Watchdog
 from lowrank_io.app.summary import Summary
 from lowrank_io.errors import OUT_OF_MEMORY, InputError, Stopped
 from lowrank_io.options import collect
+from lowrank_io.read_options import ReadOptions
 from lowrank_io.run_options import RunOptions
 from lowrank_io.runtime.launcher import launched
 
@@ -29,9 +30,7 @@ EXIT_BAD_INPUT = 2
 
 
 def run(program: Program) -> int:
-    if (
-        sys.getfilesystemencoding() == "ascii"
-    ):  # the C locale, in which arguments lose their accents
+    if sys.getfilesystemencoding() == "ascii":  # the C locale would garble the arguments
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # see lowrank_io.runtime.threads
@@ -109,3 +108,8 @@ def _check_files(job: "Job", command: Command, arguments: Namespace) -> None:
         raise InputError(f"{outputs[0]} is named for two outputs. Give each a file of its own.")
     for path in outputs:
         check_output(job.comm, path, existing_files(named("input")))
+    if ReadOptions in command.options:
+        from lowrank_io.reading.formats import check_options
+
+        inputs = (getattr(arguments, name, None) for name in ("data", "validation_frame"))
+        check_options(job.comm, collect(ReadOptions, arguments), list(filter(None, inputs)))

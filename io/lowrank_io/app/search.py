@@ -18,8 +18,9 @@ from lowrank_io.storage.hdf5 import Tree
 
 Grid: TypeAlias = Mapping[str, Sequence[Any]]
 Trial: TypeAlias = dict[str, Any]  # the options that it changes
-# Trains some trials together on one fold, and returns the figures of each.
-Scorer: TypeAlias = Callable[[Job, list[Trial], Checkpoint], list[Figures]]
+Batch: TypeAlias = Any  # some trials, in the trainer's own terms
+# Trains a batch on one fold, and returns the figures of each trial.
+Scorer: TypeAlias = Callable[[Job, Batch, Checkpoint], list[Figures]]
 
 LOWER_IS_BETTER = ("rmse", "mae", "logloss")
 
@@ -45,7 +46,7 @@ def score_folds(
     job: Job,
     checkpoint: Checkpoint,
     folds: int,
-    batches: Sequence[list[Trial]],
+    batches: Sequence[Batch],
     prepare: Callable[[int], Scorer],
 ) -> list[list[Figures]]:
     """Return each trial's figures by fold, and repeat each warning of the fits once.
@@ -54,7 +55,7 @@ def score_folds(
     """
     fits: list[Tree] = []
 
-    def fit(scorer: Callable[[], Scorer], batch: list[Trial], part: Checkpoint) -> Tree:
+    def fit(scorer: Callable[[], Scorer], batch: Batch, part: Checkpoint) -> Tree:
         quiet = job.subtask()
         return {"figures": scorer()(quiet, batch, part), "warnings": quiet.progress.warnings}
 

@@ -23,6 +23,7 @@ from lowrank_io.storage.hdf5 import Json, Tree, open_tree, plain, write_tree
 T = TypeVar("T")
 
 KIND = "lowrank-mpi checkpoint"
+NOW_AUTOMATIC = {"hyper_param": 1.0, "epsilon": 0.1}  # the defaults of version 1
 
 
 class CheckpointFile:
@@ -60,8 +61,14 @@ class CheckpointFile:
         ours = json.loads(json.dumps(identity(), default=plain))
         if self._exists():
             theirs, version = self._read(lambda tree: (tree["identity"], tree["format_version"]))
-            differing = [name for name in theirs if theirs[name] != ours.get(name)]
-            differing += sorted(ours.keys() - theirs.keys()) if version > 1 else []
+            differing = [name for name in theirs | ours if theirs.get(name) != ours.get(name)]
+            if version == 1:
+                same = [
+                    n
+                    for n, old in NOW_AUTOMATIC.items()
+                    if (theirs.get(n), ours.get(n)) == (old, -1)
+                ]
+                differing = [name for name in differing if name in theirs and name not in same]
             # Version 1 had other defaults, so the same command may now have other options.
             if differing and (version > 1 or "data" in differing):
                 differences = "; ".join(

@@ -220,8 +220,9 @@ def _check_kind(path: object, attributes: Any, kind: str) -> None:
 
 
 def _read_group(group: h5py.Group) -> Tree:
-    tree = {name: _read_group(v) if isinstance(v, h5py.Group) else v for name, v in group.items()}
-    for name, value in group.attrs.items():
+    members = list(group.items())  # h5py's iterator would keep its global lock after an error
+    tree = {name: _read_group(v) if isinstance(v, h5py.Group) else v for name, v in members}
+    for name, value in list(group.attrs.items()):
         if name.endswith(JSON_SUFFIX):
             tree[name.removesuffix(JSON_SUFFIX)] = json.loads(value)
         else:

@@ -41,6 +41,7 @@ class Source:
     notes: list[str] = field(default_factory=list)  # what the reader skipped
     na_values: Sequence[str] = ()
     relabel: dict[str, str] = field(default_factory=dict)
+    relabelled: dict[str, str] = field(default_factory=dict)  # by `convert`, already
     marks: str = "."  # the decimal marks in use
     decimal: str | None = None  # the same, if they were given or the file leaves no doubt
     date_format: str | None = None
@@ -65,7 +66,7 @@ class Source:
         return {
             "untyped": self.untyped,
             "na_values": list(self.na_values),
-            "relabel": [list(pair) for pair in self.relabel.items()],
+            "relabel": [list(pair) for pair in (self.relabelled | self.relabel).items()],
             "marks": self.marks,
             "decimal": self.decimal,
             "date_format": self.date_format or self.earlier.get("date_format"),
@@ -76,7 +77,8 @@ class Source:
     def recall(self, recorded: Recorded) -> None:
         """Let cells mean what they did in a model's data, unless options now say otherwise."""
         self.na_values = list(dict.fromkeys([*self.na_values, *recorded.get("na_values", ())]))
-        self.relabel = dict(recorded.get("relabel", ())) | self.relabel
+        pending = (pair for pair in recorded.get("relabel", ()) if pair[0] not in self.relabelled)
+        self.relabel = dict(pending) | self.relabel
         self.earlier = recorded
         if not self.decimal and (decimal := recorded.get("decimal")):
             # A file with another separator was saved by other rules, so either mark may be meant.
@@ -87,6 +89,7 @@ class Source:
         """Converted cells keep their spelling, so they are read as their text file was."""
         self.untyped = recorded.get("untyped", False)
         self.na_values = [*self.na_values, *recorded.get("na_values", ())]
+        self.relabelled = dict(recorded.get("relabel", ()))
         self.marks = self.decimal or recorded.get("marks", ".")
         self.decimal = self.decimal or recorded.get("decimal")
         self.date_format = self.date_format or recorded.get("date_format")

@@ -38,9 +38,10 @@ def test_summaries_have_one_layout_in_any_environment(tmp_path, name):
     [
         ("svm", "--checkpoint-interval 5", 3),
         ("mf", "--checkpoint-interval 5", 0),
-        ("svm", "--nu 0.1 --task regress --y a", 3),
-        ("svm", "--nu 0.1 --task regress --y a", 0),
+        ("svm", "--nu 0.1 --task regress", 3),
+        ("svm", "--nu 0.1 --task regress", 0),
         ("svm", "--epsilon 2", 0),
+        ("mf", "--first-index 0", 3),
         ("svm", "--degree 2", 0),
         ("svm", "--gamma 2 --kernel-type linear", 0),
     ],
@@ -82,3 +83,11 @@ def test_a_search_skips_undefined_scores_and_repeats_a_warning_once(job):
     found = search.score_folds(job, Checkpoint(), 2, [[trial] for trial in trials], prepare)
     assert search.choose(trials, found, "rmse")[0] == {"name": "once"}
     assert job.progress.warnings == ["In 2 of 8 fits: It is poor."]
+
+
+def test_a_converted_file_is_not_relabelled_twice(tmp_path):
+    swap = "--y", "y", "--relabel", "in", "out", "--relabel", "out", "in"
+    psvm("convert", ROWS, "rows.h5", *swap, cwd=tmp_path)
+    psvm("train", "rows.h5", "--model", "m.h5", cwd=tmp_path)
+    text, converted = (psvm.json("evaluate", "m.h5", f, cwd=tmp_path) for f in (ROWS, "rows.h5"))
+    assert text["accuracy"] == converted["accuracy"] > 0.8
