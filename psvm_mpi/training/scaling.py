@@ -43,7 +43,8 @@ def fit_features(
         how = _needed(raw, moments, dense, options)
         if how != "off" and gamma > 0 and options.kernel_type != "linear":
             maps = (raw.scaled(moments, way, centre) for way in ("off", how))
-            how = "off" if _suits_raw(gamma, *(gamma_of(m.transform(frame)) for m in maps)) else how
+            for_raw, for_scaled = (gamma_of(m.transform(frame)) for m in maps)
+            how = "off" if _suits_raw(gamma, for_raw, for_scaled, dense) else how
     features = raw.scaled(moments, how, centre)
     X = features.transform(frame)
     if gamma < 0:
@@ -77,7 +78,7 @@ def _needed(raw: FeatureMap, moments: Moments, dense: bool, options: Options) ->
     return "uniform" if constant and dense and not scales.near_unit_size(moments) else "off"
 
 
-def _suits_raw(gamma: float, for_raw: float, for_scaled: float) -> bool:
+def _suits_raw(gamma: float, for_raw: float, for_scaled: float, dense: bool) -> bool:
     """Whether gamma is nearer to the raw columns' automatic one than to the scaled columns'.
 
     One that `train` or `tune` would print for the scaled columns is always meant for those.
@@ -85,4 +86,6 @@ def _suits_raw(gamma: float, for_raw: float, for_scaled: float) -> bool:
     if any(math.isclose(gamma, f * for_scaled, rel_tol=ROUNDING) for f in GAMMA_FACTORS):
         return False
     from_raw, from_scaled = (max(gamma / g, g / gamma) for g in (for_raw, for_scaled))
+    if not dense and from_raw <= max(GAMMA_FACTORS):  # scaling would blow up the rare columns
+        return True
     return from_raw <= from_scaled * (DOUBT if from_scaled > UNSUITED else 1)
