@@ -11,10 +11,10 @@ import pytest
 
 from tests.launch import ENVIRONMENT, ROOT, public_data, python
 
-# Pages that share a folder, with the public files that they read.
+# Pages that share a folder, with the public files that they read beside the samples.
 TOURS = {
     "readme": (["README.md", "docs/svm-algorithms.md"], []),
-    "svm": (["docs/svm.md"], ["svm/titanic.csv"]),
+    "svm": (["docs/svm.md"], []),
     "recommender": (
         ["docs/recommender.md", "docs/recommender-algorithms.md"],
         ["ratings/ml-latest-small.csv"],
@@ -26,6 +26,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 @pytest.mark.parametrize("tour", TOURS)
 def test_the_examples_run(tour, tmp_path):
     pages, files = TOURS[tour]
+    assert python(ROOT / "examples/write_samples.py", tmp_path).returncode == 0
     for name in files:
         shutil.copy(public_data(name), tmp_path)
     text = "".join((ROOT / page).read_text() for page in pages)
