@@ -70,7 +70,9 @@ class _PSVM(CommonOptions, Estimator):
         With a frame, `y` names the label column and `sample_weight` is for this rank's rows.
         """
         if isinstance(X, Frame):
-            return self._fit(X, y, _weights(sample_weight, len(X)))
+            with X.comm.agree_on_errors():
+                weights = _weights(sample_weight, len(X))
+            return self._fit(X, y, weights)
         if self.task == "one-class":
             y = None
         elif y is None:

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
+EXIT_BAD_INPUT = 2
 OUT_OF_MEMORY = "Out of memory. Use more nodes, or say with --memory how little a rank has."
 
 

@@ -8,13 +8,14 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeAlias
 
 from lowrank_io.app.commands import Command, Program
 from lowrank_io.app.parser import parse
 from lowrank_io.app.signals import EXIT_STOPPED, SECONDS_TO_LEAVE, Watchdog
 from lowrank_io.app.summary import Summary
-from lowrank_io.errors import OUT_OF_MEMORY, InputError, Stopped
+from lowrank_io.errors import EXIT_BAD_INPUT, OUT_OF_MEMORY, InputError, Stopped
 from lowrank_io.options import collect
 from lowrank_io.read_options import ReadOptions
 from lowrank_io.run_options import RunOptions
@@ -25,8 +26,6 @@ if TYPE_CHECKING:
 
 # Collective. Rank 0's summary is printed; a command whose rows go to standard output has none.
 Handler: TypeAlias = Callable[["Job", Namespace], Summary | None]
-
-EXIT_BAD_INPUT = 2
 
 
 def run(program: Program) -> int:
@@ -42,14 +41,13 @@ def run(program: Program) -> int:
         watchdog = Watchdog(program.name, bool(getattr(arguments, "checkpoint", None)))
         _execute(program, command, arguments, watchdog)
     except InputError as error:
+        if isinstance(error.__cause__, BrokenPipeError):  # `| head`
+            return _leave("", 1)
         return _leave(f"{program.name}: error: {error}", EXIT_BAD_INPUT)
     except Stopped as stop:
         return _leave(f"{program.name}: {stop}", EXIT_STOPPED)
     except MemoryError:
         return _leave(f"{program.name}: {OUT_OF_MEMORY}", 1)
-    except BrokenPipeError:  # `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
     return 0
 
 
@@ -61,8 +59,9 @@ def _leave(message: str, code: int) -> int:
         rank, wait = world().rank, world().barrier
     except InputError:  # the ranks cannot reach each other
         rank, wait = launched()[1], lambda: time.sleep(SECONDS_TO_LEAVE)
-    if rank == 0:
-        print(message, file=sys.stderr, flush=True)
+    if rank == 0 and message:
+        with suppress(OSError):
+            print(message, file=sys.stderr, flush=True)
     wait()
     return code
 
@@ -76,6 +75,7 @@ def _execute(program: Program, command: Command, arguments: Namespace, watchdog:
     from lowrank_io.runtime.comm import world
     from lowrank_io.runtime.failure import abort_on_failure
     from lowrank_io.runtime.progress import Verbosity
+    from lowrank_io.storage.atomic import print_bytes
 
     comm = world()
     verbosity = Verbosity(Verbosity.NORMAL + arguments.verbose - arguments.quiet)
@@ -87,13 +87,15 @@ def _execute(program: Program, command: Command, arguments: Namespace, watchdog:
         handler: Handler = pkgutil.resolve_name(package + command.run)
         summary = handler(job, arguments)
         job.checkpoint_file.remove()
-    if summary and comm.rank == 0:
-        print(summary.json() if arguments.json else summary.text, flush=True)
+    with comm.agree_on_errors():
+        if summary and comm.rank == 0:
+            text = summary.json() if arguments.json else summary.text
+            print_bytes([f"{text}\n".encode(errors="surrogateescape")])
 
 
 def _check_files(job: "Job", command: Command, arguments: Namespace) -> None:
     from lowrank_io.reading.paths import existing_files
-    from lowrank_io.storage.atomic import check_output
+    from lowrank_io.storage.atomic import check_output, guard
 
     def named(role: str) -> list[str]:
         values = (getattr(arguments, a.name) for a in command.arguments if a.role == role)
@@ -106,6 +108,8 @@ def _check_files(job: "Job", command: Command, arguments: Namespace) -> None:
     outputs += [str(job.checkpoint_file.path)] if job.checkpoint_file.path else []
     if len({os.path.realpath(path) for path in outputs}) < len(outputs):
         raise InputError(f"{outputs[0]} is named for two outputs. Give each a file of its own.")
+    if model := getattr(arguments, "saved_model", None):
+        guard(model)  # against two updates at once
     for path in outputs:
         check_output(job.comm, path, existing_files(named("input")))
     if ReadOptions in command.options:

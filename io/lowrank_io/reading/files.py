@@ -19,6 +19,7 @@ from lowrank_io.reading.text.matrix_market import read_matrix_market
 from lowrank_io.reading.text.reader import read_text
 from lowrank_io.runtime.comm import as_comm
 from lowrank_io.runtime.failure import abort_on_failure
+from lowrank_io.storage.atomic import keep_private
 from lowrank_io.table.frame import Frame
 from lowrank_io.table.source import Recorded, Source
 
@@ -57,6 +58,8 @@ def read_frame(
     form = (recorded or {}).get("form", {})
     as_table = bool(options.sep or options.skip_rows or form.get("skip_rows"))
     formats = inspect_all(comm, lambda file: find_format(file.path, as_table), files)
+    if comm.rank == 0:
+        keep_private(file.path for file in files)
     for file, found in zip(files, formats, strict=True):
         if found != formats[0]:
             raise InputError(

@@ -8,10 +8,24 @@ import h5py
 
 from lowrank_io.arrays import Array
 from lowrank_io.errors import InputError
-from lowrank_io.storage.hdf5 import JSON_SUFFIX, StoredCsr, open_file
+from lowrank_io.storage.hdf5 import JSON_SUFFIX, StoredCsr
 
 OWN_KINDS = ("psvm-mpi ", "mf-mpi ", "lowrank-mpi ")
 ROLES = ("X", "y", "user", "item", "rating", "time")
+
+
+def open_file(path: str) -> h5py.File:
+    """Open for reading, with no lock, which some cluster file systems lack. Local.
+
+    If this process has the file open already, HDF5 insists on the same locking as then.
+    """
+    for locking in (False, None, True):
+        try:
+            return h5py.File(path, "r", locking=locking)
+        except OSError as error:
+            if "locking" not in str(error):
+                raise
+    return h5py.File(path, "r", locking="best-effort")
 
 
 def own_attributes(file: h5py.File) -> dict[str, Any]:

@@ -16,8 +16,8 @@ from numpy.lib import format as npy
 from lowrank_io.arrays import Array, narrowed
 from lowrank_io.csr import canonical_csr, is_sparse
 from lowrank_io.errors import InputError
-from lowrank_io.reading.hdf5_data import own_attributes, root_arrays
-from lowrank_io.storage.hdf5 import StoredCsr, open_file
+from lowrank_io.reading.hdf5_data import open_file, own_attributes, root_arrays
+from lowrank_io.storage.hdf5 import StoredCsr
 from lowrank_io.storage.output import dataset_name
 from lowrank_io.table.columns import Numbers, as_column
 from lowrank_io.table.from_python import Parts, take_apart

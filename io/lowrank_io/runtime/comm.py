@@ -1,12 +1,13 @@
 """The ranks of a job and their collectives. Every call to MPI is in this module.
 
 All methods are collective unless they say otherwise. On one rank they send nothing, so a plain
-process works with no MPI library; `world` loads and starts one if it is there.
+process neither needs nor starts MPI.
 """
 
 import functools
 import math
 import os
+import pickle
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,12 +19,13 @@ import numpy as np
 from lowrank_io import csr
 from lowrank_io.arrays import Array, Matrix, block, tiles
 from lowrank_io.errors import InputError
-from lowrank_io.runtime.launcher import launched
+from lowrank_io.runtime.launcher import launched, needs_mpi
 
 T = TypeVar("T")
 
 # Open MPI refuses counts above 2³¹, so larger messages travel in pieces.
 PIECE_BYTES = 2**30
+DATA_TAG, FAILURE_TAG = range(2)
 
 
 @dataclass
@@ -31,13 +33,17 @@ class Traffic:
     """What one rank has spent on communication."""
 
     messages: int = 0  # collectives joined, and point-to-point sends
-    bytes: int = 0  # array bytes sent or received, whichever is more
+    bytes: int = 0  # sent or received, whichever is more
     seconds: float = 0.0  # inside MPI, mostly waiting for slower ranks
     processor: float = 0.0  # the part of `seconds` that this rank spent running
 
 
 @functools.cache
 def _mpi() -> Any:
+    import mpi4py
+
+    # One thread at a time calls MPI. Asked for more, Open MPI may drop its fastest transport.
+    mpi4py.rc.thread_level = "serialized"
     from mpi4py import MPI
 
     return MPI
@@ -46,6 +52,15 @@ def _mpi() -> Any:
 def _raw(array: Array) -> Array:
     """View a contiguous array as bytes."""
     return array.reshape(-1).view(np.uint8)
+
+
+def _pickled(value: Any) -> Array:
+    """mpi4py would send a pickle as one message, however large."""
+    return np.frombuffer(pickle.dumps(value, pickle.HIGHEST_PROTOCOL), np.uint8)
+
+
+def _unpickled(data: Array, sizes: Array) -> list[Any]:
+    return [pickle.loads(part.data) for part in np.split(data, sizes.cumsum()[:-1])]
 
 
 class Comm:
@@ -108,10 +123,9 @@ class Comm:
         """Give every rank all ranks' objects, in rank order. For megabytes at most."""
         if self.size == 1:
             return [value]
-        with self._counted(0):
-            values = self._comm.allgather(value)
-        self.traffic.bytes += sum(getattr(value, "nbytes", 0) for value in values)
-        return values
+        mine = _pickled(value)
+        sizes = self.stack(np.int64(len(mine)))
+        return _unpickled(self.concatenate(mine, sizes), sizes)
 
     def concatenate(self, rows: Matrix, counts: Array | None = None) -> Matrix:
         """Give every rank all ranks' numeric rows, dense or CSR, in order; `counts` if known."""
@@ -160,11 +174,11 @@ class Comm:
         return result, received
 
     def alltoall(self, values: Sequence[T]) -> list[T]:
-        """Send values[r] to rank r, and return what each rank sent here. Under a gigabyte."""
+        """Send values[r] to rank r, and return what each rank sent here."""
         if self.size == 1:
             return list(values)
-        with self._counted(sum(getattr(value, "nbytes", 0) for value in values)):
-            return self._comm.alltoall(values)
+        parts = list(map(_pickled, values))
+        return _unpickled(*self.exchange(np.concatenate(parts), list(map(len, parts))))
 
     def transfer(self, send: dict[int, Array], receive: dict[int, Array]) -> Callable[[], None]:
         """Start sending and receiving contiguous arrays, keyed by the other rank.
@@ -174,7 +188,7 @@ class Comm:
         if self.rank in send:
             receive[self.rank][...] = send[self.rank]
         requests = [
-            getattr(self._comm, start)(_raw(array)[piece], rank)
+            getattr(self._comm, start)(_raw(array)[piece], rank, DATA_TAG)
             for start, arrays in (("Irecv", receive), ("Isend", send))
             for rank, array in arrays.items()
             for piece in tiles(array.nbytes, PIECE_BYTES)
@@ -226,6 +240,23 @@ class Comm:
         node.Free()
         return values
 
+    def neighbour_failed(self, seconds: float) -> bool:
+        """Tell the next rank that this one has failed, and wait so long to hear the same. Local.
+
+        Unless all ranks have failed, at least one of those that have hears nothing.
+        """
+        if self.size == 1:
+            return True
+        before, after = ((self.rank + step) % self.size for step in (-1, 1))
+        requests = [
+            self._comm.Irecv(np.empty(0), before, FAILURE_TAG),
+            self._comm.Isend(np.empty(0), after, FAILURE_TAG),
+        ]
+        deadline = time.monotonic() + seconds
+        while not (heard := _mpi().Request.Testall(requests)) and time.monotonic() < deadline:
+            time.sleep(1e-3)
+        return heard
+
     def abort(self, code: int) -> NoReturn:
         """End every rank. Local."""
         if self.size > 1:
@@ -261,6 +292,9 @@ def _describe(error: Exception) -> str:
 
 def library_version() -> str | None:
     """Name the MPI library that mpi4py loads, or None if there is none. Local."""
+    import mpi4py
+
+    mpi4py.rc.initialize = needs_mpi()
     try:
         return " ".join(_mpi().Get_library_version().splitlines()[0].strip("\0").split())
     except (RuntimeError, ImportError):
@@ -270,15 +304,18 @@ def library_version() -> str | None:
 @functools.cache
 def world() -> Comm:
     """Return all ranks of the job, after checking that MPI sees what the launcher started."""
+    if not needs_mpi():
+        return Comm()
     library = library_version()
     comm = Comm(_mpi().COMM_WORLD if library else None)
     started, _ = launched()
-    if started > 1 and started != comm.size:
+    if started > comm.size:
         sees = f"{library} sees {comm.size}" if library else "no MPI library can be loaded"
         raise InputError(
             f"The launcher started {started} processes, but {sees}, so each would run the whole "
             "job. Use the mpiexec of the library that mpi4py loads, or the srun --mpi option that "
-            "suits it (pmi2 for MPICH, pmix for Open MPI)."
+            "suits it (pmi2 for MPICH, pmix for Open MPI). To run each process on its own, set "
+            "LOWRANK_ALONE=1."
         )
     return comm
 

@@ -4,27 +4,36 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import NoReturn
 
-from lowrank_io.errors import OUT_OF_MEMORY, InputError, Stopped
+from lowrank_io.errors import EXIT_BAD_INPUT, OUT_OF_MEMORY, InputError, Stopped
 from lowrank_io.runtime.comm import Comm
 
 # When all ranks fail alike, the lowest speaks first and its abort silences the others.
 SECONDS_PER_TURN = 0.5
+SECONDS_TO_AGREE = 15.0  # for all ranks to meet an error that each finds by itself
 
 
 @contextmanager
 def abort_on_failure(comm: Comm) -> Iterator[None]:
-    """Let expected errors, which all ranks raise together, pass; end the job on any other."""
+    """Let an expected error pass if all ranks raise it; end the job on any other."""
     try:
         yield
-    except (InputError, Stopped):
-        raise
+    except (InputError, Stopped) as error:
+        if comm.neighbour_failed(SECONDS_TO_AGREE):
+            raise
+        _abort(comm, str(error), EXIT_BAD_INPUT)
     except BaseException as error:
         if comm.size == 1:
             raise
-        time.sleep(SECONDS_PER_TURN * comm.rank.bit_length())
         detail = OUT_OF_MEMORY if isinstance(error, MemoryError) else traceback.format_exc().strip()
+        _abort(comm, detail, 1)
+
+
+def _abort(comm: Comm, detail: str, code: int) -> NoReturn:
+    time.sleep(SECONDS_PER_TURN * comm.rank.bit_length())
+    with suppress(OSError):
         sys.stderr.write(f"Rank {comm.rank} of {comm.size} failed:\n{detail}\n")
         sys.stderr.flush()
-        comm.abort(1)
+    comm.abort(code)

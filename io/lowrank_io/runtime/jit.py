@@ -9,11 +9,11 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 from zlib import crc32
 
 import numba
-from numba.core import codegen, config
+from numba.core import caching, codegen, config
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
 
@@ -30,9 +30,31 @@ CPU_FEATURES = (
 )
 SHARED_MODULES = ("jit", "keyed_random", "simd")
 _SHARED_STAMP = [crc32(Path(__file__).with_stem(name).read_bytes()) for name in SHARED_MODULES]
-_locked_folders: set[str] = set()
+_locks: dict[str, IO[str]] = {}  # by cache folder, while a function there is loaded or compiled
 
 register_jitable(mixed)
+
+
+class _Cache(caching.FunctionCache):
+    """numba's cache has no lock. With this one, processes load together and compile in turn."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file._source_stamp = self._cache_file._source_stamp, _SHARED_STAMP
+
+    def load_overload(self, *key: Any) -> Any:
+        if (loaded := super().load_overload(*key)) is None and self.cache_path in _locks:
+            with suppress(OSError):
+                fcntl.flock(_locks[self.cache_path], fcntl.LOCK_EX)
+            return super().load_overload(*key)  # another process may just have compiled it
+        return loaded
+
+    def save_overload(self, *entry: Any) -> None:
+        try:
+            super().save_overload(*entry)
+        except OSError:  # a full disk only costs time, if the index names no stale code
+            with suppress(OSError):
+                os.unlink(self._cache_file._index_path)
 
 
 def compiled(**options: Any) -> Callable[[F], F]:
@@ -42,15 +64,13 @@ def compiled(**options: Any) -> Callable[[F], F]:
         with _enabled():
             dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
         with suppress(RuntimeError):  # no folder is writable: compile in every run
-            dispatcher.enable_caching()
-            index = dispatcher._cache._cache_file
-            index._source_stamp = index._source_stamp, _SHARED_STAMP
+            dispatcher._cache = _Cache(function)
         compile_unlocked = dispatcher.compile
 
         def compile_in_turn(signature: Any) -> Any:
             with _enabled():
                 dispatcher.targetctx.refresh()  # numba's slow start, which needs no turn
-                with _lock(dispatcher.stats.cache_path):
+                with _shared_lock(dispatcher.stats.cache_path):
                     return compile_unlocked(signature)
 
         dispatcher.compile = compile_in_turn
@@ -71,13 +91,13 @@ def _enabled() -> Iterator[None]:
 
 
 @contextmanager
-def _lock(folder: str | None) -> Iterator[None]:
-    """numba's cache has no lock. With this one, one process compiles and the others then load."""
+def _shared_lock(folder: str | None) -> Iterator[None]:
     with ExitStack() as stack:
-        if folder and folder not in _locked_folders:
-            _locked_folders.add(folder)
-            stack.callback(_locked_folders.remove, folder)
+        if folder and folder not in _locks:
             with suppress(OSError):  # some cluster file systems have no locks
-                lock = stack.enter_context(open(os.path.join(folder, "lowrank.lock"), "a"))
-                fcntl.flock(lock, fcntl.LOCK_EX)
+                _locks[folder] = stack.enter_context(
+                    open(os.path.join(folder, "lowrank.lock"), "a+")
+                )
+                stack.callback(_locks.pop, folder)
+                fcntl.flock(_locks[folder], fcntl.LOCK_SH)
         yield

@@ -32,7 +32,11 @@ def memory_per_rank(comm: Comm) -> int:
     """Return the smallest share that any rank has of its node's or job's memory. Collective."""
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     limits = {"node": physical, **dict(cgroup_limits())}
-    if given := int(os.environ.get("SLURM_MEM_PER_NODE", 0)):  # not every site uses cgroups
+    per_node, per_core, cores = (
+        int(os.environ.get(f"SLURM_{name}", 0))
+        for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")
+    )
+    if given := per_node or per_core * cores:  # not every site uses cgroups
         limits["node"] = min(physical, given * 2**20)
     neighbours = comm.allgather_on_node(set(limits))
     shares = (size // sum(group in n for n in neighbours) for group, size in limits.items())

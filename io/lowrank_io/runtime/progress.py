@@ -4,7 +4,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import IntEnum
 from typing import Protocol
 
@@ -89,4 +89,5 @@ class Progress:
     def _line(self, level: Verbosity, message: str) -> None:
         if self.verbosity >= level:
             stamp = "" if sys.stderr.isatty() else f"[{time.monotonic() - self._start:7.1f} s] "
-            self._print(stamp + message, file=sys.stderr)
+            with suppress(OSError):  # the work goes on though nobody reads its log
+                self._print(stamp + message, file=sys.stderr)

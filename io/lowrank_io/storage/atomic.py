@@ -1,12 +1,14 @@
 """Replacing a file atomically, with every rank writing its own part."""
 
+import fcntl
 import glob
 import os
 import secrets
+import stat
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -18,6 +20,31 @@ PathLike: TypeAlias = str | os.PathLike[str]
 # A temporary file untouched for this long was left by a run that was killed.
 STALE_SECONDS = 3600
 unfinished: set[Path] = set()  # temporary files, for a signal to remove
+
+
+_withheld = 0  # the permissions that some input of this process lacks
+_loaded: dict[Path, tuple[int, int]] = {}  # the versions of files that may be replaced
+
+
+def keep_private(paths: Iterable[PathLike]) -> None:
+    """Let nobody read this process's later files who cannot read these. Local."""
+    global _withheld
+    for status in map(os.stat, paths):
+        if not status.st_mode & stat.S_IROTH:
+            same_group = status.st_mode & stat.S_IRGRP and status.st_gid == os.getegid()
+            _withheld |= stat.S_IRWXO if same_group else stat.S_IRWXO | stat.S_IRWXG
+
+
+def guard(path: PathLike) -> None:
+    """Refuse to replace this file later, if another process has replaced it by then. Local."""
+    with suppress(OSError):
+        _loaded[Path(os.path.realpath(path))] = _version(path)
+
+
+def _version(path: PathLike) -> tuple[int, int]:
+    with open(path, "rb") as file:  # which makes NFS ask the server
+        status = os.fstat(file.fileno())
+    return status.st_ino, status.st_mtime_ns
 
 
 def check_output(comm: Comm, path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
@@ -63,6 +90,8 @@ def writing(path: PathLike) -> Iterator[None]:
     """Report a failing disk under the name that the user gave, not the temporary one. Local."""
     try:
         yield
+    except BrokenPipeError:
+        raise
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else error
         raise InputError(f"Cannot write {path}: {reason}.") from error
@@ -75,15 +104,29 @@ def replacing(comm: Comm, path: PathLike) -> Iterator[Path]:
     temporary = _temporary(comm, target)
     unfinished.add(temporary)
 
-    def commit() -> None:
+    def create() -> None:
         with writing(path):
+            temporary.touch(0o666 & ~_withheld)
+
+    def commit() -> None:
+        with writing(path), ExitStack() as stack:
             with open(temporary, "rb") as file:
                 os.fsync(file.fileno())
+            if target in _loaded:
+                with suppress(OSError):  # without locks, the check below still leaves little time
+                    stack.callback(os.close, folder := os.open(target.parent, os.O_RDONLY))
+                    fcntl.flock(folder, fcntl.LOCK_EX)
+                if _loaded.pop(target) != _version(target):
+                    raise InputError(
+                        f"Another run has replaced {path} since this one read it, so nothing was "
+                        "saved. Run this command again."
+                    )
             if target.exists():
-                temporary.chmod(target.stat().st_mode)
+                temporary.chmod(target.stat().st_mode & ~_withheld)
             temporary.replace(target)
 
     try:
+        comm.on_root(create)
         yield temporary
         comm.barrier()
         comm.on_root(commit)
@@ -104,9 +147,16 @@ def write_text(comm: Comm, path: PathLike, lines: Callable[[], Iterable[str]]) -
         comm.on_root(write)
 
 
-def write_at(path: Path, pieces: Iterable[tuple[int, Any]]) -> None:
-    """Write (offset, bytes) pieces into a file that other ranks write too. Local."""
-    with open(os.open(path, os.O_WRONLY), "wb") as file:
+def print_bytes(pieces: Iterable[Any]) -> None:
+    """Write to standard output, which when unbuffered would drop a short write's rest. Local."""
+    with writing("standard output"), open(1, "wb", closefd=False) as output:
+        output.writelines(pieces)
+
+
+def write_at(comm: Comm, path: Path, pieces: Iterable[tuple[int, Any]]) -> None:
+    """Write (offset, bytes) pieces into a file that the other ranks write too. Local."""
+    # Without O_DSYNC, Linux's NFS client widens a write to its page, over another node's bytes.
+    with open(os.open(path, os.O_WRONLY | (os.O_DSYNC if comm.size > 1 else 0)), "wb") as file:
         for offset, piece in pieces:
             file.seek(offset)
             file.write(piece)

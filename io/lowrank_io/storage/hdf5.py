@@ -9,6 +9,8 @@ funnel and serial HDF5 is enough.
 
 import io
 import json
+import os
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,7 +24,8 @@ from lowrank_io import csr
 from lowrank_io.arrays import Array, Matrix, narrowed
 from lowrank_io.errors import InputError
 from lowrank_io.runtime.comm import Comm
-from lowrank_io.storage.atomic import PathLike, replacing, write_at, writing
+from lowrank_io.storage import checksums
+from lowrank_io.storage.atomic import PathLike, keep_private, replacing, write_at, writing
 
 Tree: TypeAlias = dict[str, Any]
 
@@ -93,7 +96,20 @@ def write_tree(comm: Comm, path: PathLike, tree: Tree, kind: str | None = None) 
         ]
         with comm.agree_on_errors(), writing(path):
             if pieces:
-                write_at(temporary, pieces)
+                write_at(comm, temporary, pieces)
+        if kind:
+            _seal(comm, temporary, path)
+
+
+def _seal(comm: Comm, temporary: Path, path: PathLike) -> None:
+    """Append the checksums, of which each rank computes a part."""
+    with comm.agree_on_errors(), writing(path), open(temporary, "rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        sums = checksums.block_sums(file, comm.block(checksums.block_count(size)), size)
+    trailer = checksums.trailer(comm.concatenate(sums), size)
+    with comm.agree_on_errors(), writing(path):
+        if comm.rank == 0:
+            write_at(Comm(), temporary, [(size, trailer)])
 
 
 def tree_bytes(tree: Tree, kind: str) -> bytes:
@@ -101,21 +117,9 @@ def tree_bytes(tree: Tree, kind: str) -> bytes:
     with h5py.File(content := io.BytesIO(), "w") as file:
         for name, value in _leaves(Comm(), _marked(tree, kind)):
             _write_leaf(file, name, value.rows if isinstance(value, Shard) else value)
-    return content.getvalue()
-
-
-def open_file(path: PathLike | io.BytesIO) -> h5py.File:
-    """Open for reading, with no lock, which some cluster file systems lack. Local.
-
-    If this process has the file open already, HDF5 insists on the same locking as then.
-    """
-    for locking in (False, None, True):
-        try:
-            return h5py.File(path, "r", locking=locking)
-        except OSError as error:
-            if "locking" not in str(error):
-                raise
-    return h5py.File(path, "r", locking="best-effort")
+    size = content.seek(0, os.SEEK_END)
+    sums = checksums.block_sums(content, slice(0, checksums.block_count(size)), size)
+    return content.getvalue() + checksums.trailer(sums, size)
 
 
 @contextmanager
@@ -124,15 +128,20 @@ def open_tree(comm: Comm, path: PathLike | io.BytesIO, kind: str) -> Iterator[Tr
 
     Data sets are left on disk: read one with `read_rows`.
     """
-    with comm.agree_on_errors(), path if isinstance(path, io.BytesIO) else open(path, "rb"):
+    with comm.agree_on_errors(), path if isinstance(path, io.BytesIO) else open(path, "rb") as raw:
+        keep_private([] if isinstance(path, io.BytesIO) else [path])
         try:
-            with open_file(path) as file:
+            with h5py.File(checked := checksums.CheckedFile(raw), "r") as file:
                 _check_kind(path, file.attrs, kind)
+                if file.attrs["format_version"] > 1 and not checked.sealed:
+                    raise OSError("it has lost its checksums")
                 yield _read_group(file)
         except (OSError, KeyError, RuntimeError) as error:
+            # HDF5 would crash at exit on an access list that still points to the Python file.
+            traceback.clear_frames(error.__traceback__)
             raise InputError(
-                f"{path} is not a whole {kind}: it is truncated, damaged or another kind of file "
-                f"({error})."
+                f"{path} is not a whole {kind}: it is truncated, damaged, changed by another "
+                f"program, or another kind of file ({error})."
             ) from error
 
 

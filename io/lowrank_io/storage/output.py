@@ -1,8 +1,8 @@
 """Writes a table whose rows are spread over the ranks, in rank order."""
 
-import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
 from urllib.parse import quote
@@ -12,7 +12,7 @@ import numpy as np
 from lowrank_io.arrays import Array, tiles
 from lowrank_io.errors import InputError
 from lowrank_io.runtime.comm import Comm
-from lowrank_io.storage.atomic import PathLike, replacing, write_at, writing
+from lowrank_io.storage.atomic import PathLike, print_bytes, replacing, write_at, writing
 
 if TYPE_CHECKING:
     import polars as pl
@@ -123,17 +123,15 @@ def _write_csv(comm: Comm, blocks: Iterable[Block], path: PathLike) -> None:
         start = comm.span(len(header) + spool.tell())[0] + len(header)
         with comm.agree_on_errors(), writing(path):
             write_at(
-                temporary, ((start + i * PIECE_BYTES, p) for i, p in enumerate(_pieces(spool)))
+                comm,
+                temporary,
+                ((start + i * PIECE_BYTES, p) for i, p in enumerate(_pieces(spool))),
             )
 
 
 def _print(comm: Comm, header: bytes, spool: IO[bytes]) -> None:
     """Launchers mix the ranks' standard outputs, so rank 0 prints for all."""
     sizes = comm.allgather(spool.tell())
-    if comm.rank:
-        for piece in _pieces(spool):
-            comm.transfer({0: np.frombuffer(piece, np.uint8)}, {})()
-        return
 
     def received() -> Iterator[Any]:
         yield header
@@ -144,14 +142,15 @@ def _print(comm: Comm, header: bytes, spool: IO[bytes]) -> None:
                 comm.transfer({}, {rank: piece})()
                 yield piece.data
 
-    pieces = received()
-    try:
-        sys.stdout.flush()
-        sys.stdout.buffer.writelines(pieces)
-        sys.stdout.buffer.flush()
-    finally:
-        for _ in pieces:  # after `| head`, the other ranks are still sending
-            pass
+    pieces = received() if comm.rank == 0 else iter(())
+    for piece in _pieces(spool) if comm.rank else ():
+        comm.transfer({0: np.frombuffer(piece, np.uint8)}, {})()
+    with comm.agree_on_errors():
+        try:
+            print_bytes(pieces)
+        finally:
+            for _ in pieces:  # after `| head`, the other ranks are still sending
+                pass
 
 
 def _write_parquet(comm: Comm, blocks: Iterable[Block], path: PathLike) -> None:
@@ -163,15 +162,14 @@ def _write_parquet(comm: Comm, blocks: Iterable[Block], path: PathLike) -> None:
 
         def write_part(block: Block) -> None:
             parts.append(Path(f"{temporary}.{comm.rank}.{len(parts)}"))
-            _polars(block).write_parquet(parts[-1], compression="lz4")
+            with _reported(path):
+                _polars(block).write_parquet(parts[-1], compression="lz4")
 
         def merge() -> None:
             scans = [pl.scan_parquet(part, glob=False) for rank in everyone for part in rank]
-            try:
+            with _reported(path):
                 table = pl.concat([_polars(empty).lazy(), *scans], how="vertical_relaxed")
                 table.sink_parquet(temporary)
-            except (OSError, pl.exceptions.PolarsError) as error:
-                raise InputError(f"Cannot write {path}: {error}.") from error
 
         try:
             empty = _consume(comm, blocks, write_part, path)
@@ -180,6 +178,16 @@ def _write_parquet(comm: Comm, blocks: Iterable[Block], path: PathLike) -> None:
         finally:
             for part in parts:
                 part.unlink(missing_ok=True)
+
+
+@contextmanager
+def _reported(path: PathLike) -> Iterator[None]:
+    import polars as pl
+
+    try:
+        yield
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"Cannot write {path}: {error}.") from error
 
 
 def _write_hdf5(comm: Comm, blocks: Iterable[Block], path: PathLike) -> None:

@@ -17,6 +17,7 @@ import pytest
 
 from lowrank_io.app.doctor import diagnose
 from lowrank_io.runtime.memory import cgroup_limits
+from lowrank_io.storage.hdf5 import FORMAT_VERSION
 from psvm_mpi import load
 from psvm_mpi.data.synthetic import clusters
 from tests.launch import ROOT, finish, mf, psvm, python, start
@@ -181,7 +182,7 @@ def test_damaged_foreign_and_newer_models(here):
     Path("new.h5").write_bytes(whole)
     assert "it is a psvm-mpi model" in mf.refusal("show", "new.h5")
     with h5py.File("new.h5", "r+") as file:
-        file.attrs["format_version"] += 1
+        file.attrs["format_version"] = FORMAT_VERSION + 1
     assert "truncated" in psvm.refusal("show", "cut.h5", ranks=2)
     assert "not a psvm-mpi model" in psvm.refusal("show", "rows.h5")
     assert "Upgrade lowrank-mpi" in psvm.refusal("show", "new.h5")
