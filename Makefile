@@ -23,7 +23,7 @@ demo: $(VENV)/installed-plots
 	$(BIN)/mpiexec -n 2 $(BIN)/mf-mpi recommend $(DEMO)/mf.h5 --users 1 2 --top 3
 
 test: $(VENV)/installed-test
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n 2
 
 # Needs root, and Debian's slurm-wlm, munge, iproute2, openmpi-bin and libpmix-dev.
 test-cluster: $(VENV)/installed-test
@@ -34,7 +34,7 @@ test-lowest:
 	$(VENV)-lowest/bin/pip install --quiet uv
 	$(VENV)-lowest/bin/uv pip install --quiet --python $(VENV)-lowest/bin/python \
 		--resolution lowest-direct --editable ".[mpich,plots,test]"
-	$(VENV)-lowest/bin/python -m pytest -q
+	$(VENV)-lowest/bin/python -m pytest -q -n 2
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

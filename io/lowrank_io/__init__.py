@@ -1,3 +1,3 @@
 """Moves data between disk, ranks and terminal. Knows no learning algorithm."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
