@@ -1,12 +1,14 @@
 """Reads HDF5, Parquet and numpy files, each rank taking its own range of rows."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
+from lowrank_io.arrays import block
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.reading.paths import DataFile
@@ -23,6 +25,8 @@ from lowrank_io.reading.stored import Stored
 from lowrank_io.table.frame import Frame
 from lowrank_io.table.from_python import Parts
 from lowrank_io.table.source import Run, Source
+
+SAMPLED_RUNS = 32
 
 
 def read_binary(
@@ -50,10 +54,15 @@ def read_binary(
     if first.matrix is not None:
         files = [DataFile(file.path) for file in files]  # a matrix takes no columns from folders
     names = common_names(files, [list(outline.columns) for outline in outlines])
-    job.require_memory(sum(sizes) / comm.size, f"Reading {source.name}", REMEDY)
+    share = min(1.0, source.sample_bytes / max(1, sum(sizes)))
+    job.require_memory(share * sum(sizes) / comm.size, f"Reading {source.name}", REMEDY)
+    runs = list(split_files(comm, lengths).items())
+    if share < 1:
+        runs = [(index, run) for index, rows in runs for run in _spread(rows, share, sum(lengths))]
+        source.share = comm.sum(sum(len(run) for _, run in runs)) / sum(lengths)
     pieces, matrices = [], []
     with comm.agree_on_errors():
-        for index, rows in split_files(comm, lengths).items():
+        for index, rows in runs:
             with opener(files[index].path) as stored:
                 parts = stored.read(slice(rows.start, rows.stop))
             columns = list(parts.columns.values())
@@ -68,3 +77,10 @@ def read_binary(
         whole.matrix = stack(matrices or [first.matrix]).astype(dtype, copy=False)
     source.inherit(recorded[0])
     return Frame.from_parts(comm, whole, source)
+
+
+def _spread(rows: range, share: float, all_rows: int) -> list[range]:
+    """Return that share of some rows, in runs from all over them: a file may be sorted."""
+    count = math.ceil(SAMPLED_RUNS * len(rows) / all_rows)
+    parts = (rows[block(len(rows), count, part)] for part in range(count))
+    return [part[: math.ceil(share * len(part))] for part in parts]

@@ -1,6 +1,7 @@
 """The one way in for files: any format, any number of them, as a frame spread over the ranks."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -48,10 +49,13 @@ def read_frame(
     options: ReadOptions,
     names: Sequence[str] = (),
     recorded: Recorded | None = None,
+    sample_bytes: float = math.inf,
 ) -> Frame:
     """Read one data set. The row that holds `names` is a text file's header. Collective.
 
     `recorded` is a model's `Source.recorded`: the files are then read as its data was.
+    Of rows that would take more than `sample_bytes`, evenly spread runs are read; the frame's
+    `source.share` says how many.
     """
     comm, typed = job.comm, as_list(paths)
     files = comm.on_root(lambda: expand(typed))
@@ -67,6 +71,7 @@ def read_frame(
                 "data set must be of one format."
             )
     source = _source(typed, options)
+    source.sample_bytes = sample_bytes
     with job.stage("read", f"Reading {source.name}") as advance:
         if formats[0] == "text":
             frame = read_text(job, files, options, names, source, advance, recorded or {})

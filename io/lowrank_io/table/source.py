@@ -1,5 +1,6 @@
 """What a frame remembers of where its rows came from, and of how to read its cells."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -54,6 +55,8 @@ class Source:
     labels_before: Sequence[str] = ()  # the classes before rows of weight zero were dropped
     # The first row of a text file in which no header was seen. It may yet turn out to be one.
     first_row: Sequence[str] = ()
+    sample_bytes: float = math.inf  # of memory; of a larger data set, only a sample is read
+    share: float = 1.0  # of the data set that was read
     trailing: bool = False  # an empty last column was taken for a trailing separator
 
     @property

@@ -3,7 +3,7 @@
 import os
 import zlib
 from collections import ChainMap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -95,12 +95,16 @@ def read_text(
     source.notes += [note for plan in plans for note in plan.skipped]
     for note in source.notes:
         job.progress.warn(note)
-    need = sum(plan.size * plan.expansion for plan in plans) / comm.size
+    need = min(_need(plans), source.sample_bytes) / comm.size
     job.require_memory(need, f"Reading {source.name}", REMEDY)
     source.untyped, source.form = True, (leader or plans[0]).form
     if plans[0].dialect:
         return _read_delimited(job, plans, source, advance, recorded)
     return _read_libsvm(job, plans, source, advance)
+
+
+def _need(plans: list[Plan]) -> float:
+    return sum(plan.size * plan.expansion for plan in plans)
 
 
 def _plan(
@@ -158,7 +162,11 @@ def _plan(
 
 
 def _parse_ranges(
-    job: Job, plans: list[Plan], parse: Callable[[Plan, int, bytes], T], advance: Advance
+    job: Job,
+    plans: list[Plan],
+    parse: Callable[[Plan, int, bytes], T],
+    source: Source,
+    advance: Advance,
 ) -> list[tuple[int, T]]:
     """Return this rank's parsed blocks, each with the index of its file. Collective."""
     ranges = split_files(job.comm, [plan.size for plan in plans])
@@ -171,9 +179,19 @@ def _parse_ranges(
         byte_ranges[index] = ByteRange(plan.file, start, stop, plan.line, separator)
     place_ranges(job.comm, byte_ranges)
     parsed, done, held = [], 0, float(BASE_BYTES)
+    stride = 1 + int(_need(plans) / source.sample_bytes)
+    scanned: list[int] = []
+
+    def sampled(byte_range: ByteRange) -> Iterator[tuple[int, bytes]]:
+        """Only a scan can tell where a record begins, but few need to be parsed."""
+        for line, block in byte_range.records():
+            if len(scanned) % stride == 0:
+                yield line, block
+            scanned.append(len(block))
+
     with job.comm.agree_on_errors():
         for index, byte_range in byte_ranges.items():
-            plan, records = plans[index], byte_range.records()
+            plan, records = plans[index], sampled(byte_range)
             while batch := list(islice(records, job.threads.count)):
                 done += (size := sum(len(block) for _, block in batch))
                 if (held := held + size * plan.expansion) > job.memory:
@@ -185,7 +203,9 @@ def _parse_ranges(
                     if isinstance(result, InputError):
                         raise result
                     parsed.append((index, result))
-                advance(done / sum(map(len, ranges.values())))
+                advance(stride * done / sum(map(len, ranges.values())))
+    if stride > 1:
+        source.share = job.comm.sum(done) / job.comm.sum(sum(scanned))
     return parsed
 
 
@@ -221,7 +241,7 @@ def _read_delimited(
         return parse_block(plan.file, plan.dialect, line, block)
 
     pieces, blank, headers = [], [], []
-    for index, rows in _parse_ranges(job, plans, parse, advance):
+    for index, rows in _parse_ranges(job, plans, parse, source, advance):
         data = plans[index].data
         pieces.append(with_partitions(data, names[index], rows.columns, len(rows.lines)))
         rows.columns.clear()
@@ -250,7 +270,7 @@ def _read_libsvm(job: Job, plans: list[Plan], source: Source, advance: Advance) 
     def parse(plan: Plan, line: int, block: bytes) -> SparseRows:
         return parse_block(plan.data.path, line, block)
 
-    comm, parsed = job.comm, _parse_ranges(job, plans, parse, advance)
+    comm, parsed = job.comm, _parse_ranges(job, plans, parse, source, advance)
     source.runs = [Run(plans[index].data.path, "line", rows.lines) for index, rows in parsed]
     blocks = [rows for _, rows in parsed]
     indices = np.concatenate([np.empty(0, np.int32), *(rows.indices for rows in blocks)])
