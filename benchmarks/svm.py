@@ -77,23 +77,3 @@ def _commands(settings: Settings, public: bool) -> Iterator[Comparison]:
             for system, count in ((OURS, ranks), (INTELEX if ranks else SKLEARN, 0))
         )
         yield Comparison("SVM command", file, ours, [peer])
-
-    def large(system: str, rows: int, trained: int, *options: str, ranks: int = CORES) -> Trial:
-        arguments = {"rows": rows, "trained": trained, "options": options, "scratch": scratch}
-        arguments["ranks"] = ranks
-        return Trial(system, trials.large, arguments, repeats=1 if trained > 200_000 else None)
-
-    few, many = (
-        large(f"{n:,} rows", n, n, "--refine", "off", "--rank-ratio", str(256 / n))
-        for n in (50_000, 500_000)
-    )
-    if settings.full:
-        yield Comparison("SVM, a tenth of the rows", "generated, rank 256", few, [many])
-        fixed = "--refine", "off", "--rank-ratio", "1.28e-4", "--max-iterations", "3"
-        four, one = (large(f"{n} ranks", 2 * 10**6, 2 * 10**6, *fixed, ranks=n) for n in (4, 1))
-        yield Comparison("SVM memory", "2 million rows, rank 256, 3 iterations", four, [one])
-        for rows, options in ((1_000_000, ["--refine", "off"]), (2_000_000, [])):
-            exact = large("exact, on 100,000 of them", rows, 100_000)
-            yield Comparison(
-                f"SVM, {rows:,} rows", "generated", large(OURS, rows, rows, *options), [exact]
-            )

@@ -117,7 +117,7 @@ def rate(stage: str) -> Figures:
     from psvm_mpi.kernel.definitions import Kernel, prepare
     from psvm_mpi.kernel.matrix import KernelMatrix
     from psvm_mpi.solver.low_rank.icf import Factor
-    from psvm_mpi.solver.low_rank.newton import StoredFactor
+    from psvm_mpi.solver.low_rank.stored import StoredFactor
 
     rows, rank = 100_000, 1000
     operations, X = rows * rank**2, generated(rows).X
@@ -156,24 +156,6 @@ def command(system: str, file: str, gamma: float, scratch: str, ranks: int) -> F
         words = [sys.executable, "-c", patch + SKLEARN_SCRIPT, data, gamma, model]
     timed_command(words, ranks)
     return {"seconds": timed_command(words, ranks)[0]}
-
-
-def large(rows: int, trained: int, options: list[str], scratch: str, ranks: int) -> Figures:
-    """The command on the first `trained` of `rows` generated rows, scored on 100,000 later ones."""
-    program, model = BIN / "psvm-mpi", Path(scratch, "model")
-    data, test = Path(scratch, f"rows-{trained}.h5"), Path(scratch, f"after-{rows}.h5")
-    for path, first, count in ((data, 0, trained), (test, rows, 100_000)):
-        shape = ["--first-row", first, "--rows", count, "--features", 20]
-        timed_command([program, "generate", path, *shape, "--quiet"])
-    train = [program, "train", data, "--model", model, "--seed", 0, *options, "--json"]
-    summary = json.loads(timed_command(train, ranks)[1])
-    scores = json.loads(timed_command([program, "evaluate", model, test, "--json"])[1])
-    return {
-        "seconds": summary["seconds"]["fit"],
-        "score": scores["accuracy"],
-        "rank": summary["icf"]["rank"],
-        "peak MB a rank": round(summary["peak_memory_mb"]),
-    }
 
 
 def h2o_psvm(name: str, seed: int) -> Figures:

@@ -20,8 +20,9 @@ SCALINGS = {
 RANK_LIMITS = {
     "rank_ratio": "the rank is the one asked for",
     "trace": "the rank grew until the factor was complete",
-    "accuracy": "the rank grew until held-out accuracy stopped improving",
-    "memory": "the rank grew until memory, or the rows, ran out",
+    "accuracy": "the rank grew until the held-out loss stopped falling",
+    "largest": "the rank grew to its automatic limit, which --rank-ratio can raise",
+    "memory": "the rank grew until memory, or the rows, ran out",  # in format version 1
 }
 
 
@@ -62,11 +63,15 @@ def model_lines(summary: Figures) -> Lines:
         "Support vectors": f"{summary['svs_count']:,}, {summary['bsv_count']:,} bounded; "
         f"{summary['model_size_bytes']:,} bytes, rho {cell(summary['rho'])}",
         "Pairs": "problems" in summary and f"{summary['problems']:,}; the stages of the hardest:",
-        "Factorization": f"rank {icf['rank']:,}, residual trace {icf['residual_trace']:.6g}",
-        "Interior point": f"{ipm['iterations']} iterations on {ipm['rows']:,} rows, gap "
+        "Route": summary.get("route"),
+        "Factorization": icf["rank"]
+        and f"rank {icf['rank']:,}, residual trace {icf['residual_trace']:.6g}",
+        "Interior point": ipm["rows"]
+        and f"{ipm['iterations']} iterations on {ipm['rows']:,} rows, gap "
         f"{ipm['surrogate_gap']:.2g}, residuals {ipm['primal_residual']:.2g} primal and "
         f"{ipm['dual_residual']:.2g} dual",
         "Result": outcome,
+        "Held out": ", ".join(f"{k} {cell(v)}" for k, v in summary.get("held_out", {}).items()),
     }
     return present(lines) + run_lines(summary, reproducing_options(summary))
 
@@ -75,8 +80,6 @@ def reproducing_options(summary: Figures) -> str:
     kind = Options(task=summary["task"], kernel_type=summary["kernel_type"])
     unused = kind.unused_by_kernel() | kind.unused_by_task()
     values = {name: value for name, value in summary["options"].items() if name not in unused}
-    if summary.get("rank_limit") == "memory" and "problems" not in summary:
-        values["rank_ratio"] = summary["icf"]["rank"] / summary["rows"]
     return as_flags(Options, values)
 
 
@@ -95,14 +98,25 @@ def metrics(figures: Figures) -> str:
 
 
 def forecast(plan: Figures) -> str:
-    outcome = "yes" if plan["exact"] else "no; the rank will grow while accuracy improves"
-    return table([
-        ("Data", f"{plan['rows']:,} rows, {plan['features']:,} features"),
-        ("Ranks", f"{plan['ranks']:,}"),
-        ("Rank of the factor", f"{plan['rank']:,}; at most {plan['largest_rank']:,}"),
-        ("Memory a rank", f"{format_size(plan['memory_mb'] * 2**20)} of "
-         f"{format_size(plan['available_mb'] * 2**20)}" + ": too little" * (not plan["fits"])),
-        ("Kernel cache a rank", f"up to {format_size(plan['cache_mb'] * 2**20)} more"),
-        ("Support vectors", f"about {plan['support_vectors']:,}"),
-        ("Exact", outcome),
-    ])  # fmt: skip
+    data = f"{plan['rows']:,} rows, {plan['features']:,} features"
+    if plan["sampled_rows"] < plan["rows"]:
+        data += f", judged by a sample of {plan['sampled_rows']:,} rows"
+    rank, seconds = f"{plan['rank']:,}", f"about {max(1, round(plan['fit_seconds'])):,} s"
+    if plan["largest_rank"] > plan["rank"]:
+        rank += f", doubling while that helps, to at most {plan['largest_rank']:,}"
+        seconds += " if the rank grows that far"
+    memory, available, cache = (
+        format_size(plan[name] * 2**20) for name in ("memory_mb", "available_mb", "cache_mb")
+    )
+    lines = {
+        "Data": data,
+        "Ranks": f"{plan['ranks']:,} × {plan['threads']} threads",
+        "Route": plan["route"],
+        "Rank of the factor": plan["rank"] and rank,
+        "Support vectors": f"about {plan['support_vectors']:,}",
+        "Exact": "yes" if plan["exact"] else "no",
+        "Memory a rank": f"{memory} of {available}" + ("" if plan["fits"] else ": too little"),
+        "Kernel cache a rank": plan["cache_mb"] and f"up to {cache} more",
+        "Time to fit": f"{seconds}, on cores like this machine's",
+    }
+    return table(present(lines))

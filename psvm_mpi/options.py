@@ -63,7 +63,7 @@ class SolverOptions:
     )
     rank_ratio: float = option(
         -1.0,
-        "Rank of the factorization, as a share of the rows",
+        "Rank of the factorization, as a share of the rows. Automatic: chosen from the data",
         above=0,
         at_most=1,
         automatic=True,

@@ -1,5 +1,6 @@
 """The commands that train: train, tune and cv."""
 
+import math
 from argparse import Namespace
 
 from lowrank_io.app.describe import folds
@@ -17,7 +18,7 @@ from psvm_mpi.data.examples import Examples
 from psvm_mpi.model.model import Model
 from psvm_mpi.options import Options
 from psvm_mpi.training import fit
-from psvm_mpi.training.dry_run import forecast
+from psvm_mpi.training.dry_run import SAMPLE_BYTES, forecast
 
 
 def train(job: Job, arguments: Namespace) -> Summary:
@@ -47,8 +48,9 @@ def cv(job: Job, arguments: Namespace) -> Summary:
 
 
 def read(job: Job, arguments: Namespace, paths: Paths) -> Frame:
+    sample = SAMPLE_BYTES if getattr(arguments, "dry_run", False) else math.inf
     names = [arguments.y] if arguments.y else []
-    return read_frame(job, paths, collect(ReadOptions, arguments), names)
+    return read_frame(job, paths, collect(ReadOptions, arguments), names, sample_bytes=sample)
 
 
 def _inputs(job: Job, arguments: Namespace, one_kernel: bool = True) -> tuple[Examples, Options]:

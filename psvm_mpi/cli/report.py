@@ -98,12 +98,13 @@ def _tuning(page: Page, tuning: Figures) -> None:
 
 def _solver(page: Page, summary: Figures) -> None:
     page.section("Solver, on the hardest pair of classes" if "problems" in summary else "Solver")
-    ranks, traces = np.transpose(summary["icf"]["history"])
-    with page.chart("Residual trace against rank", "rank", "residual trace") as axes:
-        axes.plot(ranks, traces)
-        axes.set_ylim(bottom=0)
-    with page.chart("Interior point convergence", "iteration", "duality gap", log=True) as axes:
-        axes.plot(summary["ipm"]["gaps"], ".-")
+    if summary["icf"]["history"]:
+        ranks, traces = np.transpose(summary["icf"]["history"])
+        with page.chart("Residual trace against rank", "rank", "residual trace") as axes:
+            axes.plot(ranks, traces)
+            axes.set_ylim(bottom=0)
+        with page.chart("Interior point convergence", "iteration", "duality gap", log=True) as axes:
+            axes.plot(summary["ipm"]["gaps"], ".-")
     if (refinement := summary.get("refinement")) and refinement["gaps"]:
         with page.chart("Refinement convergence", "round", "largest violation", log=True) as axes:
             gaps = refinement["gaps"]

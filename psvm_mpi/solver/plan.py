@@ -1,22 +1,32 @@
-"""What a problem of a given size gets: its rank, its memory, and whether it is refined."""
+"""What a problem of a given size gets: its factor's rank, and its memory."""
 
 import math
 from dataclasses import dataclass
 
-from lowrank_io.runtime.memory import BASE_BYTES
-from psvm_mpi.options import Options
+import numpy as np
 
-STARTING_RANK = 256  # stages 1 and 2 cost its square; beyond it they save less than that
+from lowrank_io.arrays import Array
+from lowrank_io.job import Job
+from lowrank_io.runtime.memory import BASE_BYTES
+from lowrank_io.storage.checkpoint import Checkpoint
+from psvm_mpi.kernel.matrix import KernelMatrix
+from psvm_mpi.options import Options
+from psvm_mpi.solver.problem import Problem
+
+# An automatic factor's rank doubles between these. Beyond the last, the p³ of stage 1 and of the
+# Newton system outweighs passes over millions of rows.
+FIRST_RANK, LARGEST_RANK = 256, 4096
 LINEAR_RANK = 512  # a linear kernel up to this wide is factored whole
-SMALLEST_RANK = 16
-# refine=auto skips stage 3 when rows × support vectors × multiplications a kernel value pass this.
-# Below it, refining is about as quick as growing the rank.
-REFINEMENT_LIMIT = 5e13
-GROWTH_SHARE = 0.85  # of the free memory, for an automatic rank; the system needs the rest
+SMALL_FACTOR = 4e9  # rows × p², up to which solving to the thresholds takes about a second
+POOL_ROWS_PER_PIVOT, POOL_VALUES = 1.5, 2**23  # a small factor can afford more candidates
+THRESHOLDS = (
+    "fact_threshold", "feasible_threshold", "surrogate_gap_threshold", "mu_factor", "sv_threshold",
+)  # fmt: skip
 LARGEST_CACHE = 4096 * 2**20
-COPIES_OF_ROWS = 4  # as read, as features, as prepared, and the subsets of stage 3
-VECTOR_BYTES_PER_ROW = 400  # the interior point method's, for each variable of a row
-SQUARE_BYTES = 40  # for each entry of its p × p system
+COPIES_OF_ROWS = 3  # as read, as features, and as prepared
+EXACT_BYTES_PER_ROW = BARRIER_BYTES_PER_ROW = 200
+STORED_BYTES_PER_VARIABLE = 400
+STORED_SQUARE_BYTES, COMPUTED_SQUARES = 40, 6  # for each entry of the p × p system
 
 
 @dataclass(frozen=True)
@@ -27,39 +37,90 @@ class Plan:
     local_rows: int  # on the fullest rank
     row_bytes: float
     value_bytes: int
+    work: float  # multiplications a kernel value
     memory: float  # of a rank
 
-    def need(self, rank: int) -> float:
-        """Return the bytes that the fullest rank needs, without the interpreter and the cache."""
-        vectors = VECTOR_BYTES_PER_ROW * (2 if self.options.task == "regress" else 1)
-        row = COPIES_OF_ROWS * self.row_bytes + vectors + self.value_bytes * (rank + 1)
-        return self.local_rows * row + SQUARE_BYTES * rank**2
+    @classmethod
+    def of(cls, job: Job, matrix: KernelMatrix, options: Options) -> "Plan":
+        """Collective."""
+        rows = matrix.rows
+        count, size = job.comm.sum(np.array([len(rows), rows.nbytes]))
+        return cls(
+            options, int(count), rows.width, job.comm.max(len(rows)), size / max(1, count),
+            rows.dtype.itemsize, matrix.work(job.comm), job.memory,
+        )  # fmt: skip
+
+    @property
+    def thresholds_given(self) -> bool:
+        """Whether the options ask for the PSVM paper's own algorithm."""
+        changed = any(getattr(self.options, n) != getattr(Options, n) for n in THRESHOLDS)
+        return changed or self.options.pivoting == "greedy"
+
+    @property
+    def factored_whole(self) -> bool:
+        options = self.options
+        return (
+            options.kernel_type == "linear" and self.width <= LINEAR_RANK and options.rank_ratio < 0
+        )
 
     @property
     def largest_rank(self) -> int:
-        """The rank that was asked for, or else the most that fits in memory."""
         if self.options.rank_ratio > 0:
             return max(1, math.floor(self.options.rank_ratio * self.rows + 1e-9))
-        spare = GROWTH_SHARE * (self.memory - BASE_BYTES - self.need(0))
-        column = self.local_rows * self.value_bytes
-        root = math.sqrt(column**2 + 4 * SQUARE_BYTES * max(0.0, spare))
-        return min(self.rows, max(SMALLEST_RANK, int((root - column) / (2 * SQUARE_BYTES))))
+        return min(self.rows, self.width if self.factored_whole else LARGEST_RANK)
 
-    def starting_rank(self, refining: bool) -> int:
-        if self.options.rank_ratio > 0:
-            return self.largest_rank
-        rank = min(math.ceil(math.sqrt(self.rows)), STARTING_RANK) if refining else STARTING_RANK
-        if self.options.kernel_type == "linear" and self.width <= LINEAR_RANK:
-            rank = max(rank, self.width)
-        return min(rank, self.largest_rank)
+    @property
+    def first_rank(self) -> int:
+        return min(FIRST_RANK, self.largest_rank)
+
+    def small(self, p: int) -> bool:
+        return self.rows * max(p, FIRST_RANK) ** 2 <= SMALL_FACTOR
+
+    def stores(self, p: int) -> bool:
+        """Whether H is stored and solved to the thresholds, or computed as needed."""
+        return self.small(p) or self.thresholds_given or self.factored_whole
+
+    def pool(self, p: int) -> float:
+        """Return the number of rows that a computed factor's pivots are chosen from."""
+        return max(POOL_ROWS_PER_PIVOT * p, POOL_VALUES // max(p, FIRST_RANK))
+
+    def need(self, p: int, stored: bool) -> float:
+        """Return the fullest rank's bytes, without interpreter and cache. Stage 3 has p = 0."""
+        row, squares = COPIES_OF_ROWS * self.row_bytes, COMPUTED_SQUARES * self.value_bytes
+        if not p:
+            row += self.row_bytes + EXACT_BYTES_PER_ROW
+        elif stored:
+            variables = 2 if self.options.task == "regress" else 1
+            row += STORED_BYTES_PER_VARIABLE * variables + self.value_bytes * (p + 1)
+            squares = STORED_SQUARE_BYTES
+        else:
+            row += BARRIER_BYTES_PER_ROW
+        return self.local_rows * row + squares * p**2
+
+    def require(self, job: Job, p: int, stored: bool) -> None:
+        """Refuse a stage that cannot fit. Collective."""
+        cache = self.cache_bytes if self.options.cache_size > 0 and not p else 0
+        job.require_memory(
+            self.need(p, stored) + cache,
+            f"Training on {self.rows:,} rows" + (f" at rank {p:,}" if p else ""),
+            "Use more ranks on more nodes, or lower --rank-ratio or --cache-size.",
+        )
 
     @property
     def cache_bytes(self) -> int:
         if self.options.cache_size >= 0:
             return int(self.options.cache_size * 2**20)
-        spare = self.memory - BASE_BYTES - self.need(self.starting_rank(refining=True))
+        spare = self.memory - BASE_BYTES - self.need(0, stored=False)
         return int(min(LARGEST_CACHE, max(0.0, spare / 3)))
 
-    def refines(self, support_vectors: float, work: float) -> bool:
-        affordable = self.rows * support_vectors * work <= REFINEMENT_LIMIT
-        return self.options.refine == "on" or (self.options.refine == "auto" and affordable)
+
+@dataclass(frozen=True)
+class Instance:
+    """One problem on this rank's rows, with all that a stage needs to work on it."""
+
+    job: Job
+    matrix: KernelMatrix
+    ids: Array  # the local rows' global numbers, ascending
+    problem: Problem
+    plan: Plan
+    checkpoint: Checkpoint

@@ -1,123 +1,110 @@
-"""The three stages, for one set of rows: factor, solve, refine."""
+"""Which stages a problem gets: factor, solve, refine. A stage runs only where it pays."""
 
+import dataclasses
+import functools
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from lowrank_io.arrays import Array
-from lowrank_io.job import Job
 from lowrank_io.storage.checkpoint import Checkpoint
-from lowrank_io.storage.hdf5 import Tree
-from psvm_mpi.kernel.definitions import Kernel
 from psvm_mpi.kernel.loops import POLYNOMIAL
-from psvm_mpi.kernel.matrix import KernelMatrix
-from psvm_mpi.kernel.rows import Rows
 from psvm_mpi.options import Options
-from psvm_mpi.solver.exact.stage import Refiner, Start
-from psvm_mpi.solver.low_rank.approximate import solve_approximately
-from psvm_mpi.solver.low_rank.stages import LowRank
-from psvm_mpi.solver.plan import Plan
-from psvm_mpi.solver.problem import Problem
-from psvm_mpi.solver.solution import Solution, pack, unpack
+from psvm_mpi.solver.low_rank.samples import Sampler
+from psvm_mpi.solver.low_rank.stages import Stages
+from psvm_mpi.solver.plan import FIRST_RANK, Instance, Plan
 
-# A row is a likely support vector within this share of the mean distance from the low-rank margin.
-LIKELY_WITHIN = 0.25
-# Low-rank multipliers are a good start if C × the residual diagonal is under this, and worth a
-# solve on all rows if one pass of stage 3 costs this many times rank² multiplications a row.
-TRUSTED_RESIDUAL, WORTH_SOLVING = 0.5, 30
-START_GAP = 1e-3  # of the objective, at TRUSTED_RESIDUAL; less for a better factor
+EXACT, BOTH, LOW_RANK, LINEAR = "exact alone", "low-rank, then exact", "low-rank alone", "linear"
+
+# The work of one exact pass is rows × support vectors × multiplications a kernel value.
+# refine=auto skips stage 3 where it passes this.
+REFINEMENT_LIMIT = 5e13
+# A low-rank start saves stage 3 from moving many rows to their bounds by trial and error. It needs
+# this share of support vectors, and a factor whose roughness (C × the residual diagonal) is under
+# the first of these figures while the work of a pass, times C, is over the second.
+MANY_SUPPORT_VECTORS = 0.2
+SMOOTH, SMOOTH_FROM_WORK = 0.15, 5e10
+ROUGH, ROUGH_FROM_WORK = 0.6, 5e11
+SUPPORT_VECTORS_PER_PIVOT = 250  # keeps a rough start under a twentieth of a pass
+PILOT_ROWS, PILOT_GAP = 3072, 0.1
 
 
-def solve_path(
-    job: Job,
-    kernel: Kernel,
-    rows: Rows,
-    ids: Array,
-    problem: Problem,
-    costs: list[float],
-    options: Options,
-    checkpoint: Checkpoint,
-) -> list[Solution]:
-    """Solve `problem` with its bounds times each of `costs`, on one factor. Collective."""
-    solver = _Solver(job, KernelMatrix(kernel, rows, job.threads), ids, options)
+@dataclass(frozen=True)
+class Route:
+    name: str
+    refined: bool
+    start_rank: int = 0  # of the factor that stage 3 starts from
 
-    def solve(cost: float) -> Tree:
-        return checkpoint.once(
-            f"C-{cost}", lambda step: pack([solver.solve(problem.scaled(cost), step)])
+
+@dataclass(frozen=True)
+class Pilot:
+    """What a rough solution of a few thousand rows says of all of them."""
+
+    support_share: float
+    roughness: float
+    complete: bool  # FIRST_RANK pivots are enough
+
+
+def choose_route(instance: Instance, warm: bool = False) -> Route:
+    """`warm` says that an exact solution for another cost is at hand. Collective.
+
+    The instance's rows may be a sample, whose costs stand for all the rows of its plan.
+    """
+    plan = instance.plan
+    comm, problem, options = instance.job.comm, instance.problem, plan.options
+    upper, lower = comm.sum(np.array([problem.upper.sum(), problem.lower.sum()]))
+    if not upper or not (lower or 0 < problem.fill < 1):  # only one β is feasible
+        return Route(EXACT, refined=True)
+    pilot = functools.cache(lambda: run_pilot(instance))
+    most_work = plan.rows**2 * plan.work
+
+    refined = options.refine == "on"
+    if options.refine == "auto":
+        refined = most_work <= REFINEMENT_LIMIT
+        refined = refined or most_work * pilot().support_share <= REFINEMENT_LIMIT
+    if plan.factored_whole:
+        return Route(LINEAR, refined, plan.largest_rank)
+    if not refined:
+        return Route(LOW_RANK, refined)
+    if warm:
+        return Route(EXACT, refined)
+    if options.rank_ratio > 0:
+        return Route(BOTH, refined, plan.largest_rank)
+    if plan.thresholds_given or options.max_iterations != Options.max_iterations:
+        return Route(BOTH, refined, min(plan.first_rank, math.ceil(math.sqrt(plan.rows))))
+    if instance.matrix.kernel.kind == POLYNOMIAL:  # SMO is slow on it at any size
+        return (
+            Route(BOTH, refined, plan.first_rank)
+            if pilot().roughness < ROUGH
+            else Route(EXACT, refined)
         )
 
-    return [unpack(solve(cost))[0] for cost in costs]
+    C = comm.sum(problem.cost.sum()) / plan.rows
+    if most_work * C > SMOOTH_FROM_WORK and pilot().support_share > MANY_SUPPORT_VECTORS:
+        work, roughness = most_work * pilot().support_share, pilot().roughness
+        if roughness < SMOOTH and work * C > SMOOTH_FROM_WORK:
+            return Route(BOTH, refined, plan.first_rank)
+        if roughness < ROUGH and work * min(1, C) > ROUGH_FROM_WORK:
+            affordable = plan.rows * pilot().support_share / SUPPORT_VECTORS_PER_PIVOT
+            p = max(FIRST_RANK, 2 ** int(math.log2(affordable)))
+            return Route(BOTH, refined, min(p, plan.largest_rank))
+    return Route(EXACT, refined)
 
 
-class _Solver:
-    def __init__(self, job: Job, matrix: KernelMatrix, ids: Array, options: Options) -> None:
-        self._job, self._matrix, self._ids = job, matrix, ids
-        rows = matrix.rows
-        count, size = job.comm.sum(np.array([len(rows), rows.nbytes]))
-        self._plan = plan = Plan(
-            options, int(count), rows.width, job.comm.max(len(rows)), size / max(1, count),
-            rows.dtype.itemsize, job.memory,
-        )  # fmt: skip
-        rank = plan.starting_rank(refining=options.refine != "off")
-        job.require_memory(
-            plan.need(rank) + (plan.cache_bytes if options.cache_size > 0 else 0),
-            f"Training on {count:,} rows at rank {rank:,}",
-            "Use more ranks on more nodes, or lower --rank-ratio or --cache-size.",
-        )
-        self._work = matrix.work(job.comm)
-        always_refined = plan.refines(plan.rows, self._work)
-        self._capacity = rank if always_refined else plan.largest_rank
-        self._refiner: Refiner | None = None
-
-    def solve(self, problem: Problem, checkpoint: Checkpoint) -> Solution:
-        """A problem after the first must differ from it only by a factor on all bounds."""
-        if not self._refiner:
-            # A factor that grew for one cost would change the next one's model.
-            options = self._plan.options
-            self._low_rank = LowRank(self._job, self._matrix, self._ids, options, self._capacity)
-            saved = checkpoint.saved_rows(self._ids)
-            if (start := self._start(problem, checkpoint, saved)) is None:
-                return solve_approximately(self._low_rank, self._plan, problem, checkpoint, saved)
-            self._refiner = Refiner(self._job, self._matrix, self._ids, self._plan, start)
-        return self._refiner.solve(problem, checkpoint)
-
-    def _start(self, problem: Problem, checkpoint: Checkpoint, saved: Tree) -> Start | None:
-        """Run stages 1 and 2 as far as refinement gains from them; None if there is to be none."""
-        comm, low_rank, plan = self._job.comm, self._low_rank, self._plan
-        zero = np.zeros(len(self._ids))
-        if "beta" in saved:
-            return Start(saved["figures"], saved["beta"], problem.target)
-        room = comm.sum(np.array([problem.upper.sum(), problem.lower.sum()]))
-        if not room[0] or not (room[1] or 0 < problem.fill < 1):  # only one β is feasible
-            return Start(low_rank.figures(None), zero, problem.target)
-        if plan.options.refine == "off":
-            return None
-
-        low_rank.grow(plan.starting_rank(refining=True), checkpoint, saved)
-        solution = low_rank.sketch(problem, checkpoint)
-        errors = problem.target - solution.decisions
-        violation = problem.violation(errors)
-        support_vectors = comm.sum(np.count_nonzero(violation > 0))
-        if not plan.refines(support_vectors, self._work):
-            return None
-
-        roughness = comm.sum(problem.cost @ low_rank.factor.residual) / plan.rows / TRUSTED_RESIDUAL
-        slow = support_vectors * self._work > WORTH_SOLVING * low_rank.factor.rank**2
-        if roughness >= 1 or not (slow or self._matrix.kernel.kind == POLYNOMIAL):
-            likely = violation > -LIKELY_WITHIN * comm.sum(abs(violation).sum()) / plan.rows
-            return Start(low_rank.figures(solution), zero, errors, likely)
-        gap = START_GAP * max(roughness, 1e-4)
-        solution = low_rank.solve(problem, checkpoint, saved, gap, ridge=True)
-        errors = problem.target - solution.decisions
-        beta = self._rounded(problem, solution.beta, errors, 1.5 * math.sqrt(gap))
-        return Start(low_rank.figures(solution), beta, errors)
-
-    def _rounded(self, problem: Problem, beta: Array, errors: Array, share: float) -> Array:
-        """Move each β that is within `share` of zero or of its bound there."""
-        size, cost = abs(beta), problem.cost
-        # Where no β comes near its bound, small is measured against the largest.
-        largest = self._job.comm.max(size.max(initial=0))
-        inside = problem.violation(errors) < -self._plan.options.tol
-        unit = np.where(inside, cost, np.minimum(cost, largest))
-        beta = np.where(size > (1 - share) * cost, np.sign(beta) * cost, beta)
-        return beta * (size > share * unit)
+def run_pilot(instance: Instance) -> Pilot:
+    """Collective."""
+    job, comm = instance.job, instance.job.comm
+    with job.stage("route"):
+        share = comm.sum(len(instance.ids)) / instance.plan.rows  # under 1 in a dry run
+        index, chances = Sampler(instance).draw(PILOT_ROWS)
+        matrix = instance.matrix.on(instance.matrix.rows.take(index))
+        problem = instance.problem.take(index).scaled(1 / chances)
+        quiet = dataclasses.replace(job.subtask(), costs={})
+        plan = Plan.of(quiet, matrix, Options(seed=instance.plan.options.seed))
+        sample = Instance(quiet, matrix, instance.ids[index], problem, plan, Checkpoint())
+        stages = Stages(sample, min(FIRST_RANK, 1 + plan.rows // 4))
+        solution = stages.solve(PILOT_GAP, ridge=chances * share)
+        support = (problem.violation(solution.errors) > 0) @ (1 / chances)
+        local = [(1 / chances).sum(), support, problem.cost @ stages.factor.residual]
+        rows, support, costly = comm.sum(np.array(local)).tolist()
+    return Pilot(support / rows, costly * share / rows, solution.complete)

@@ -1,4 +1,4 @@
-"""The answer to one dual problem, the same on all ranks."""
+"""The answer to one dual problem."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,12 +9,28 @@ import numpy as np
 from lowrank_io.arrays import Array
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.storage.hdf5 import Tree
+from psvm_mpi.solver.low_rank.icf import Basis
 
 TERM = np.dtype([("id", np.int64), ("coefficient", float), ("bounded", bool)])
 
 
 @dataclass
+class LowRankSolution:
+    """What stages 1 and 2 give. Its `errors` and `beta` are those of the local rows."""
+
+    basis: Basis
+    z: Array  # (bias, w)
+    errors: Array  # target − f
+    beta: Array
+    complete: bool  # more pivots would add nothing
+    figures: dict[str, Any]
+    residual_diagonal: Array | float = 0.0  # of K − HHᵀ; known where H is stored
+
+
+@dataclass
 class Solution:
+    """The same on all ranks."""
+
     terms: Array  # a TERM for each row with a coefficient
     bias: float
     figures: dict[str, Any]  # how each stage went

@@ -2,12 +2,13 @@
 
 import dataclasses
 import math
+import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from lowrank_io.job import Job
-from lowrank_io.runtime.keyed_random import uniform
 from lowrank_io.runtime.memory import BASE_BYTES
 from lowrank_io.storage.checkpoint import Checkpoint
 from psvm_mpi.data.examples import Examples
@@ -16,51 +17,89 @@ from psvm_mpi.kernel.definitions import prepare
 from psvm_mpi.kernel.matrix import KernelMatrix
 from psvm_mpi.options import Options
 from psvm_mpi.solver.exact.working_set import WORK_OF_READING
-from psvm_mpi.solver.low_rank.stages import LowRank
-from psvm_mpi.solver.plan import STARTING_RANK, Plan
-from psvm_mpi.training.training_set import TrainingSet
+from psvm_mpi.solver.plan import Instance, Plan
+from psvm_mpi.solver.route import choose_route, run_pilot
+from psvm_mpi.training.training_set import CALIBRATION_FOLDS, TrainingSet
 
-SAMPLE_ROWS, SAMPLE_STREAM = 50_000, 5
+SAMPLE_BYTES = 2**25
+TIMED_ROWS, TIMED_POINTS, TIMED_SQUARE = 4096, 512, 768
+# What fits typically take: passes over rows × support vectors in stage 3; passes over rows × p and
+# multiples of p³ with a computed factor; multiples of rows × p² with a stored one.
+EXACT_PASSES, COMPUTED_PASSES, COMPUTED_CUBES, STORED_SQUARES = 3, 9, 12, 12
 
 
 def forecast(job: Job, examples: Examples, options: Options, ranks: int) -> dict[str, Any]:
     """With many classes, the solver's figures are those of the two largest. Collective."""
-    comm, job = job.comm, job.subtask()
+    comm, job, share = job.comm, job.subtask(), examples.frame.source.share
     data = TrainingSet.of(job, examples, dataclasses.replace(options, seed=max(0, options.seed)))
-    y, costs, members = examples.y, row_costs(examples, options), np.ones(len(examples.y), bool)
+    y, costs, members = examples.y, row_costs(examples, options), np.arange(len(examples.y))
+    sizes = np.array([examples.frame.nrows, 0])
     if examples.classes:
-        largest = comm.sum(np.bincount(y, minlength=len(examples.classes))).argsort()[-2:]
-        y, members = y == largest[1], np.isin(y, largest)
-    count, ids = comm.sum(int(members.sum())), examples.frame.first + np.arange(len(y))
-    chance = min(1.0, SAMPLE_ROWS / count)
-    sample = np.flatnonzero(members & (uniform(ids, data.options.seed, SAMPLE_STREAM) < chance))
+        sizes = comm.sum(np.bincount(y, minlength=len(examples.classes)))
+        largest = sizes.argsort()[-2:]
+        y, members = y == largest[1], np.flatnonzero(np.isin(y, largest))
 
     cost = data.cost(options.hyper_param) / data.target.spread
-    rows = prepare(comm, data.kernel, data.X[sample], data.rounding_weight(costs, cost))[1]
-    matrix = KernelMatrix(data.kernel, rows, job.threads)
-    row_bytes = comm.sum(rows.nbytes) / comm.sum(len(rows))
-    local = math.ceil(examples.frame.nrows / ranks)
-    plan = Plan(data.options, count, rows.width, local, row_bytes, rows.dtype.itemsize, job.memory)
+    weight = data.rounding_weight(costs, cost) / math.sqrt(share)
+    rows = prepare(comm, data.kernel, data.X[members], weight)[1]
+    matrix, ids = KernelMatrix(data.kernel, rows, job.threads), examples.frame.first + members
+    sample = Plan.of(job, matrix, data.options)
+    problem = data.problem(y[members], costs[members]).scaled(cost / share)
+    all_rows = round(examples.frame.nrows / share)
+    plan = dataclasses.replace(
+        sample, rows=round(sample.rows / share), local_rows=math.ceil(all_rows / ranks)
+    )
+    instance = Instance(job, matrix, ids, problem, plan, Checkpoint())
+    route, pilot = choose_route(instance), run_pilot(instance)
+    support_vectors, p = round(pilot.support_share * plan.rows), route.start_rank
+    if not route.refined:
+        p = plan.first_rank if pilot.complete and options.rank_ratio < 0 else plan.largest_rank
+    need = max(plan.need(p, plan.stores(p)), plan.need(0, False) if route.refined else 0)
 
-    rank = min(STARTING_RANK, plan.starting_rank(refining=True))
-    low_rank, checkpoint = LowRank(job, matrix, ids[sample], data.options, rank), Checkpoint()
-    low_rank.grow(rank, checkpoint, {})
-    problem = data.problem(y[sample], costs[sample]).scaled(cost / chance)
-    prices = problem.target - low_rank.sketch(problem, checkpoint, chance).decisions
-    support_vectors = comm.sum(np.count_nonzero(problem.violation(prices) > 0)) / chance
-    work = matrix.work(comm)
-    exact = plan.refines(support_vectors, work)
-    need = BASE_BYTES + plan.need(plan.starting_rank(exact))
+    seconds = _seconds(job, matrix, plan, p, support_vectors if route.refined else 0)
+    pair_rows = np.add.outer(sizes, sizes)[np.triu_indices(len(sizes), 1)] / sample.rows
+    seconds *= (pair_rows ** (2 if route.refined else 1)).sum() / (ranks * job.threads.count)
+    if options.probability:
+        seconds *= CALIBRATION_FOLDS  # the fit, and the folds' smaller ones
     return {
-        "rows": examples.frame.nrows,
+        "rows": all_rows,
+        "sampled_rows": examples.frame.nrows,
         "features": data.features.count,
         "ranks": ranks,
-        "rank": plan.starting_rank(exact),
-        "largest_rank": plan.starting_rank(exact) if exact else plan.largest_rank,
-        "memory_mb": need / 2**20,
-        "cache_mb": plan.cache_bytes / 2**20 * (exact and work > WORK_OF_READING),
+        "threads": job.threads.count,
+        "route": route.name,
+        "rank": min(p, plan.first_rank) if options.rank_ratio < 0 and not route.refined else p,
+        "largest_rank": p,
+        "memory_mb": (BASE_BYTES + need) / 2**20,
+        "cache_mb": plan.cache_bytes / 2**20
+        if route.refined and plan.work > WORK_OF_READING
+        else 0,
         "available_mb": job.memory / 2**20,
-        "fits": need <= job.memory,
-        "support_vectors": round(support_vectors),
-        "exact": exact,
+        "fits": BASE_BYTES + need <= job.memory,
+        "support_vectors": support_vectors,
+        "exact": route.refined,
+        "fit_seconds": float(seconds),
     }
+
+
+def _seconds(job: Job, matrix: KernelMatrix, plan: Plan, p: int, support_vectors: float) -> float:
+    """Return one core's time for a factor of rank p, and for refining. Collective."""
+    rows, points = matrix.on(matrix.rows[:TIMED_ROWS]), matrix.rows[:TIMED_POINTS]
+    square = np.ones((TIMED_SQUARE, TIMED_SQUARE), matrix.rows.dtype)
+    product = _timed(lambda: rows.add_product(points, np.ones(len(points)), np.zeros(len(rows))))
+    value = job.comm.sum(product) / job.comm.sum(len(rows) * len(points))
+    multiplication = job.comm.max(_timed(lambda: square @ square.T.copy())) / TIMED_SQUARE**3
+    seconds = EXACT_PASSES * plan.rows * support_vectors * value
+    if plan.stores(p):
+        return seconds + plan.rows * p * (value + STORED_SQUARES * p * multiplication)
+    return seconds + p * (
+        COMPUTED_PASSES * plan.rows * value + COMPUTED_CUBES * p**2 * multiplication
+    )
+
+
+def _timed(work: Callable[[], object]) -> float:
+    """Return the processor time of a second call, when the code is loaded."""
+    work()
+    start = time.process_time()
+    work()
+    return time.process_time() - start

@@ -21,8 +21,8 @@ from lowrank_io.storage.hdf5 import Tree
 from psvm_mpi.kernel.definitions import Kernel
 from psvm_mpi.kernel.rows import Rows, stack
 from psvm_mpi.options import Options
+from psvm_mpi.solver.path import solve_path
 from psvm_mpi.solver.problem import for_task
-from psvm_mpi.solver.route import solve_path
 from psvm_mpi.solver.solution import Solution, pack, unpack
 
 SMALL_PAIR_ROWS, SMALL_PAIR_BYTES = 20_000, 64 * 2**20

@@ -26,8 +26,8 @@ from psvm_mpi.kernel.rows import Rows
 from psvm_mpi.model.machine import Machine
 from psvm_mpi.model.model import Model
 from psvm_mpi.options import Options
+from psvm_mpi.solver.path import solve_path
 from psvm_mpi.solver.problem import Problem, for_task
-from psvm_mpi.solver.route import solve_path
 from psvm_mpi.solver.solution import Solution
 from psvm_mpi.training.calibration import fit_sigmoids, pairs_of_class
 from psvm_mpi.training.figures import combine

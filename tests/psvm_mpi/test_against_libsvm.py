@@ -75,7 +75,7 @@ def test_laplacian():
 
 @pytest.mark.distributed
 def test_sorted_rows_and_a_start_from_the_multipliers(monkeypatch):
-    monkeypatch.setattr(route, "WORTH_SOLVING", 0)
+    monkeypatch.setattr(route, "SMOOTH_FROM_WORK", 0)
     X, y = two_classes(5000)
     order = np.argsort(y[:3000])
     ours = PSVMClassifier(gamma=0.1, seed=0).fit(X[order], y[order])

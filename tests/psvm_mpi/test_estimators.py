@@ -16,7 +16,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from lowrank_io.errors import InputError
 from psvm_mpi import Frame, PSVMClassifier, PSVMOneClass, PSVMRegressor, import_file, load
-from psvm_mpi.solver import plan
 from tests.launch import public_data
 from tests.psvm_mpi.reference import many_classes, signal, two_classes
 
@@ -177,27 +176,6 @@ def test_an_option_out_of_range_is_named(option):
 def test_the_factor_reaches_a_threshold_beyond_float32():
     svm = PSVMClassifier(refine="off", rank_ratio=1, gamma=0.1).fit(X[:, :2], y)
     assert svm.summary_["icf"]["residual_trace"] <= 1e-5
-
-
-@pytest.mark.distributed
-def test_auto_skips_refinement_past_the_limit_and_grows_the_rank(monkeypatch):
-    monkeypatch.setattr(plan, "REFINEMENT_LIMIT", 1e6)
-    monkeypatch.setattr(plan, "STARTING_RANK", 16)
-    A, b = two_classes(5000)
-    svm = PSVMClassifier(hyper_param=10, seed=0).fit(A[:3000], b[:3000])
-    assert not svm.summary_["exact"] and svm.summary_["rank_limit"] == "accuracy"
-    assert 32 < svm.summary_["icf"]["rank"] < 3000
-    exact = PSVMClassifier(hyper_param=10, refine="on", seed=0).fit(A[:3000], b[:3000])
-    assert exact.summary_["exact"]
-    assert svm.score(A[3000:], b[3000:]) > exact.score(A[3000:], b[3000:]) - 0.02
-
-
-def test_memory_limits_the_automatic_rank_and_refuses_a_given_one():
-    A, b = two_classes(5000, noise=0)
-    tight = PSVMClassifier(refine="off", gamma=1, memory="408M", seed=0)
-    assert tight.fit(A, b).summary_["rank_limit"] == "memory"
-    with pytest.raises(InputError, match=r"at rank 2,500 needs about .* 408 MB.*--rank-ratio"):
-        tight.set_params(rank_ratio=0.5).fit(A, b)
 
 
 def test_a_nearly_diagonal_kernel_warns():

@@ -91,11 +91,8 @@ class Refinement:
         self._problem = problem
         self.gap, self.rounds, self.steps = np.inf, 0, 0
 
-    def run(self, report: Report, likely: Array | None = None) -> None:
-        """Solve, beginning with the rows that are `likely` to be support vectors."""
+    def run(self, report: Report) -> None:
         self._report = report
-        if likely is not None and self._may_shrink(self._all):
-            self._descend(self._all, likely, SUBSET_GAP * 2)
         self._solve(self._all, self.tolerance)
 
     @property
@@ -109,9 +106,7 @@ class Refinement:
         total, count = self._comm.sum(np.array([slopes[0, free].sum(), free.sum()]))
         ends = self._comm.max(slopes.max(axis=1, initial=-np.inf)) * (1, -1)
         ends = ends[np.isfinite(ends)]
-        bias = float(total / count if count else ends.sum() / max(1, len(ends)))
-        # One class: the rows on the boundary, which is known to the tolerance, are inliers.
-        return bias + self.tolerance + max(0.0, self.gap) if self._problem.fill else bias
+        return float(total / count if count else ends.sum() / max(1, len(ends)))
 
     def objective(self) -> float:
         problem, residual = self._problem, self._all.variables.residual

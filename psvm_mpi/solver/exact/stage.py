@@ -28,7 +28,6 @@ class Start:
     figures: dict[str, Any]  # of stages 1 and 2
     beta: Array  # within its bounds, but perhaps not balanced
     errors: Array  # target − f, which says where to balance it
-    likely: Array | None = None  # support vectors
 
 
 class Refiner:
@@ -66,7 +65,10 @@ class Refiner:
 
             support, bounded = problem.support(result.beta, 0.0)
             counts = comm.sum(np.array([support.sum(), bounded.sum()])).tolist()
-            return Solution.gather(comm, self._ids, result.beta, bounded, result.bias(), figures | {
+            bias = result.bias()
+            if problem.fill:  # one class's boundary is known to the tolerance; its rows are inliers
+                bias += tolerance + max(result.gap, 0.0)
+            return Solution.gather(comm, self._ids, result.beta, bounded, bias, figures | {
                 "exact": result.converged,
                 "converged": result.converged,
                 "svs_count": counts[0],
@@ -96,5 +98,5 @@ class Refiner:
             comm, self._draft_matrix, problem, self._plan.cache_bytes, self._plan.options.tol
         )
         self._draft.start_from(problem.balanced(comm, start.beta, start.errors), report)
-        self._draft.run(report, start.likely)
+        self._draft.run(report)
         return self._draft

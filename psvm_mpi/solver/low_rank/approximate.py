@@ -1,98 +1,85 @@
-"""A model from stages 1 and 2 alone: choosing its rank, and the points to write it on."""
+"""A model from stages 1 and 2 alone, and the points to write it on."""
 
 import numpy as np
 
 from lowrank_io.arrays import Array
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.keyed_random import uniform
-from lowrank_io.storage.checkpoint import Checkpoint
-from lowrank_io.storage.hdf5 import Tree
 from psvm_mpi.kernel.rows import allgather_rows
-from psvm_mpi.solver.low_rank.stages import LowRank, LowRankSolution
-from psvm_mpi.solver.plan import Plan
+from psvm_mpi.solver.low_rank.growth import Growth
+from psvm_mpi.solver.low_rank.icf import find
+from psvm_mpi.solver.low_rank.stages import Stages
+from psvm_mpi.solver.plan import Instance
 from psvm_mpi.solver.problem import Problem
-from psvm_mpi.solver.solution import Solution
+from psvm_mpi.solver.solution import LowRankSolution, Solution
 
-HELD_OUT_SHARE, HELD_OUT_ROWS = 0.1, 50_000
-HELD_OUT_COST = 1e-9  # leaves a row out of the solution without copying H
-TRIAL_GAP = 1e-3  # of the objective: enough to tell two ranks apart
-LEAST_GAIN = 0.01  # of the held-out loss, for the rank to double again
-JUDGED_ROWS = 2000  # on which the two forms are compared
+JUDGED_ROWS, JUDGED_STREAM = 2000, 3  # on which the two forms are compared
 MOST_SUPPORT_VECTORS = 200_000  # more are too slow to score, and to hold on every rank
-HELD_OUT_STREAM, JUDGED_STREAM = 2, 3
+BISECTIONS = 50
+BOUNDARY_ROUNDING = 1e-5  # of one class's bias
 
 
-def solve_approximately(
-    low_rank: LowRank, plan: Plan, problem: Problem, checkpoint: Checkpoint, saved: Tree
-) -> Solution:
+def solve_approximately(instance: Instance) -> Solution:
     """Collective."""
-    reason = "rank_ratio"
-    if low_rank.options.rank_ratio > 0:
-        low_rank.grow(plan.largest_rank, checkpoint, saved)
+    comm, problem, options = instance.job.comm, instance.problem, instance.plan.options
+    growth, p = Growth(instance), instance.plan.largest_rank
+    if not instance.plan.factored_whole:
+        p = growth.grow(p, while_it_helps=options.rank_ratio < 0)
+    reason = "accuracy" if p < instance.plan.largest_rank else "largest"
+    reason = "rank_ratio" if options.rank_ratio > 0 else reason
+    if stored := instance.plan.stores(p):
+        score = growth.trial(p).score
+        solution = Stages(instance, p, precise=instance.plan.small(p)).solve()
+        solution.figures["held_out"] = score
     else:
-        reason = _grow_while_it_helps(low_rank, plan, problem, checkpoint, saved)
-    solution = low_rank.solve(problem, checkpoint, saved)
+        solution = growth.solve(p)
 
-    comm, threshold = low_rank.job.comm, low_rank.options.sv_threshold
-    support, bounded = problem.support(solution.beta, threshold * problem.unit(comm))
-    with low_rank.job.stage("ipm"):
-        form, coefficients, bias = _better_form(low_rank, plan, problem, solution, support)
+    basis, ipm = solution.basis, solution.figures["ipm"]
+    support, bounded = problem.support(solution.beta, options.sv_threshold * problem.unit(comm))
+    form, coefficients, bias = "pivots", np.zeros(len(instance.ids)), solution.z[0]
+    order, local = find(instance.ids, basis.pivots)
+    coefficients[local] = basis.coefficients(solution.z[1:])[order]
+    with instance.job.stage("ipm"):
+        if problem.fill:
+            bias += _outliers_error(comm, problem, solution.errors)
+        sparse = stored and 0 < ipm["svs_count"] <= MOST_SUPPORT_VECTORS and not solution.complete
+        if sparse and (better := _bias_if_better(instance, solution, support)) is not None:
+            form, coefficients, bias = "support vectors", solution.beta * support, better
     if problem.fill:  # the rows on the boundary are inliers
-        bias += low_rank.options.tol
-    figures = low_rank.figures(solution) | {
+        bias += options.tol + BOUNDARY_ROUNDING * abs(bias)
+    figures = solution.figures | {
         "exact": False,
-        "converged": solution.figures["converged"],
-        "svs_count": solution.figures["svs_count"],
-        "bsv_count": solution.figures["bsv_count"],
+        "converged": ipm["converged"],
+        "svs_count": ipm["svs_count"],
+        "bsv_count": ipm["bsv_count"],
         "form": form,
-        "rank_limit": "trace" if low_rank.complete else reason,
+        "rank_limit": "trace" if solution.complete else reason,
     }
-    return Solution.gather(comm, low_rank.ids, coefficients, bounded, bias, figures)
+    return Solution.gather(comm, instance.ids, coefficients, bounded, bias, figures)
 
 
-def _grow_while_it_helps(
-    low_rank: LowRank, plan: Plan, problem: Problem, checkpoint: Checkpoint, saved: Tree
-) -> str:
-    """Double the rank until the held-out loss stops falling; return what ended it."""
-    draws = uniform(low_rank.ids, low_rank.options.seed, HELD_OUT_STREAM)
-    held = draws < min(HELD_OUT_SHARE, HELD_OUT_ROWS / plan.rows)
-    rest = problem.scaled(np.where(held, HELD_OUT_COST, 1.0))
-
-    def trial(step: Checkpoint) -> Tree:
-        state = step.saved_rows(low_rank.ids) or {"pivots": pivots}
-        low_rank.grow(rank, step, state)
-        decisions = low_rank.solve(rest, step, state, TRIAL_GAP).decisions
-        loss = _loss(low_rank.job.comm, problem.take(held), decisions[held])
-        return {"loss": loss, "pivots": low_rank.factor.pivots}
-
-    rank, best, pivots = plan.starting_rank(refining=False), np.inf, low_rank.factor.pivots
-    while rank < plan.largest_rank:
-        result = checkpoint.once(f"rank-{rank}", trial)
-        pivots = result["pivots"]
-        low_rank.job.progress.note(f"rank {len(pivots)}: held-out loss {result['loss']:.4g}")
-        if len(pivots) < rank or result["loss"] >= (1 - LEAST_GAIN) * best:
-            low_rank.grow(len(pivots), checkpoint, {"pivots": pivots})
-            return "accuracy"
-        rank, best = min(2 * rank, plan.largest_rank), result["loss"]
-    low_rank.grow(rank, checkpoint, saved or {"pivots": pivots})
-    return "memory"
+def _outliers_error(comm: Comm, problem: Problem, errors: Array) -> float:
+    """Return the least error that at most ν of the rows' weight exceeds: the best bias for w."""
+    low, high = comm.min(errors.min(initial=np.inf)), comm.max(errors.max(initial=-np.inf))
+    total = problem.total(comm)
+    for _ in range(BISECTIONS):
+        middle = (low + high) / 2
+        too_many = comm.sum(problem.upper @ (errors > middle)) > total
+        low, high = (middle, high) if too_many else (low, middle)
+    return high
 
 
-def _better_form(
-    low_rank: LowRank, plan: Plan, problem: Problem, solution: LowRankSolution, support: Array
-) -> tuple[str, Array, float]:
-    """On the pivots, the model is the function that was trained. On the support vectors, as in
-    H2O, the exact kernel is used with multipliers meant for another: better or much worse."""
-    comm, matrix = low_rank.job.comm, low_rank.matrix
-    on_pivots = "pivots", low_rank.factor.pivot_coefficients(solution.z[1:]), solution.z[0]
-    count = solution.figures["svs_count"]
-    if not 0 < count <= MOST_SUPPORT_VECTORS or low_rank.complete:
-        return on_pivots
+def _bias_if_better(instance: Instance, solution: LowRankSolution, support: Array) -> float | None:
+    """Return the bias of the model on the support vectors, if that form does better.
 
+    On the pivots, the model is the function that was trained. On the support vectors, as in H2O,
+    the exact kernel is used with multipliers meant for another: better or much worse.
+    """
+    comm, matrix, problem = instance.job.comm, instance.matrix, instance.problem
     beta = solution.beta * support
-    draws = uniform(low_rank.ids, low_rank.options.seed, JUDGED_STREAM)
-    judged = draws < JUDGED_ROWS / plan.rows
-    anchors = support & (draws < JUDGED_ROWS / count)
+    draws = uniform(instance.ids, instance.plan.options.seed, JUDGED_STREAM)
+    judged = draws < JUDGED_ROWS / instance.plan.rows
+    anchors = support & (draws < JUDGED_ROWS / solution.figures["ipm"]["svs_count"])
     sample = np.flatnonzero(judged | anchors)
     points, owners = allgather_rows(comm, matrix.rows.take(sample), np.full(len(sample), comm.rank))
     sums = np.zeros(len(points))
@@ -104,9 +91,12 @@ def _better_form(
     total, anchor_count = comm.sum(np.array([errors.sum(), len(errors)]))
     bias = total / max(1, anchor_count)
     # A training row's own term flatters this form, and leaving it out is too harsh: count half.
-    as_if_new = exact + bias - beta * low_rank.factor.residual / 2
-    losses = [_loss(comm, problem.take(judged), f[judged]) for f in (solution.decisions, as_if_new)]
-    return ("support vectors", beta, bias) if losses[1] < losses[0] else on_pivots
+    as_if_new = exact + bias - beta * solution.residual_diagonal / 2
+    theirs, ours = (
+        _loss(comm, problem.take(judged), f[judged])
+        for f in (problem.target - solution.errors, as_if_new)
+    )
+    return bias if ours < theirs else None
 
 
 def _loss(comm: Comm, problem: Problem, decisions: Array) -> float:

@@ -11,6 +11,7 @@ Communication a round: an allreduce, gathers of the volunteers, and a broadcast 
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from lowrank_io.job import Job
 from lowrank_io.runtime.jit import REORDER, compiled
 from lowrank_io.runtime.keyed_random import uniform
 from psvm_mpi.kernel.matrix import KernelMatrix
-from psvm_mpi.kernel.rows import allgather_rows
+from psvm_mpi.kernel.rows import Rows, allgather_rows
 
 # Larger blocks run nearer BLAS's peak; smaller ones choose from a fresher diagonal.
 SMALLEST_BLOCK, LARGEST_BLOCK = 48, 128
@@ -32,18 +33,48 @@ NOISE = {np.dtype(np.float32): 2e-5, np.dtype(np.float64): 1e-13}
 TILE_ROWS = 2048
 
 
+@dataclass
+class Basis:
+    """What gives any row its row of H: h(x) = L⁻¹ k(points, x). The same on all ranks."""
+
+    pivots: Array  # global numbers
+    points: Rows
+    inverse: Array  # L⁻¹, where LLᵀ is the pivots' own kernel
+
+    def coefficients(self, w: Array) -> Array:
+        """Return the c with Σⱼ cⱼ k(points[j], x) = h(x)·w."""
+        return (w.astype(self.inverse.dtype) @ self.inverse).astype(float)
+
+
+def find(ids: Array, wanted: Array) -> tuple[Array, Array]:
+    """Return where in `wanted` the ascending `ids` are, and where in `ids`."""
+    local = np.searchsorted(ids, wanted)
+    mine = np.flatnonzero(local < len(ids))
+    mine = mine[ids[local[mine]] == wanted[mine]]
+    return mine, local[mine]
+
+
 class Factor:
     """A factorization that can be grown. All methods are collective."""
 
-    def __init__(self, job: Job, matrix: KernelMatrix, ids: Array, capacity: int) -> None:
-        """`ids` are the local rows' global numbers, ascending; p cannot pass `capacity`."""
+    def __init__(
+        self, job: Job, matrix: KernelMatrix, ids: Array, capacity: int, precise: bool = False
+    ) -> None:
+        """`ids` are the local rows' global numbers, ascending; p cannot pass `capacity`.
+
+        BLAS rounds a row by its place in a block, and in float32 that can change a pivot. A
+        `precise` factor works in float64, so the rank count cannot show in its pivots.
+        """
+        self._rows, noise = matrix.rows, NOISE[matrix.rows.dtype]
+        if precise:
+            matrix = matrix.on(matrix.kernel.in_precision(matrix.rows, np.float64))
         self._job, self._matrix, self._ids = job, matrix, ids
         # Pages are only touched as p grows. Row 0 is for the bias.
         self._Gt = np.empty((capacity + 1, len(ids)), matrix.rows.dtype)
         self._Gt[0] = 1
         self.diagonal = matrix.kernel.diagonal(matrix.rows)
         self.residual = np.maximum(self.diagonal, 0)
-        self._noise = NOISE[matrix.rows.dtype] * self.residual
+        self._noise = noise * self.residual
         self.pivots = np.empty(0, np.int64)  # global numbers, the same on all ranks
         self._measure()
         self.history = [(0, self.trace)]  # (p, residual trace)
@@ -77,25 +108,19 @@ class Factor:
     def replay(self, pivots: Array, after_round: Callable[[], None]) -> None:
         """Rebuild the columns of an earlier run's pivots."""
         for part in tiles(len(pivots), LARGEST_BLOCK):
-            order, local = self.find(pivots[part])
+            order, local = find(self._ids, pivots[part])
             self._add(local, order, part.stop - part.start, least_share=0.0)
             after_round()
 
-    def find(self, ids: Array) -> tuple[Array, Array]:
-        """Return where in `ids` this rank's rows are, and their local numbers. Local."""
-        local = np.searchsorted(self._ids, ids)
-        mine = np.flatnonzero(np.append(self._ids, -1)[local] == ids)
-        return mine, local[mine]
-
-    def pivot_coefficients(self, w: Array) -> Array:
-        """Return the local rows' c, zero off the pivots, with Σⱼ cⱼ k(xⱼ, x) = h(x)·w."""
-        order, local = self.find(self.pivots)
-        triangle = np.zeros((self.rank, self.rank))
-        triangle[:, order] = self.Gt[1:, local]
-        coefficients = np.zeros(len(self._ids))
-        if self.rank:
-            coefficients[local] = lapack.dtrtrs(self._job.comm.sum(triangle), w)[0][order]
-        return coefficients
+    def basis(self, dtype: Any = np.float64) -> Basis:
+        order, local = find(self._ids, self.pivots)
+        L = self.Gt[1:].take(local, axis=1).astype(dtype, copy=False).T
+        points, order, L = allgather_rows(self._job.comm, self._rows.take(local), order, L)
+        order = np.argsort(order)
+        L = np.tril(L[order])
+        invert = lapack.get_lapack_funcs("trtri", [L])
+        inverse = invert(L.T, overwrite_c=True)[0].T if len(L) else L
+        return Basis(self.pivots, points.take(order), inverse)
 
     def _largest(self) -> Array:
         usable = self._usable()
@@ -134,7 +159,7 @@ class Factor:
             explained += self._extend(self._matrix.tile(points.take(taken)), mixing, p)
         self.pivots = np.append(self.pivots, pivots)
         # If none was fit to be a pivot, their residuals were rounding error.
-        self.residual[self.find(pivots)[1] if len(taken) else local] = 0
+        self.residual[find(self._ids, pivots)[1] if len(taken) else local] = 0
         traces = np.maximum(trace - self._measure(explained).cumsum(), self.trace)
         self.history += enumerate(traces.tolist(), p + 1)
 

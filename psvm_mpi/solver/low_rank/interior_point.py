@@ -30,7 +30,8 @@ import numpy as np
 
 from lowrank_io.arrays import Array
 from lowrank_io.job import Job
-from psvm_mpi.solver.low_rank.newton import NewtonSystem, StoredFactor
+from psvm_mpi.solver.low_rank.newton import NewtonSystem
+from psvm_mpi.solver.low_rank.stored import StoredFactor
 from psvm_mpi.solver.problem import Problem
 
 STEP_SHARE = 0.99  # of the way to the boundary
@@ -137,7 +138,7 @@ class InteriorPoint:
         row_theta = theta.sum(axis=0)
         damping = 1 / (1 + self._ridge * row_theta)
         D = row_theta * damping
-        system = NewtonSystem(self._G, D)
+        system = NewtonSystem(self._G.weighted_gram(D))
         residual = self._target - (self.decisions + self._ridge * beta)
         wanted = np.append(self._total, point.z[1:])
 

@@ -39,7 +39,7 @@ def pages(tmp_path_factory):
     psvm("tune", rows, "--y", "label", "--model", model, "--folds", 2, ranks=2)
     psvm("report", model, rows, "--output", folder / "classes.html", ranks=2)
     table.assign(label=signal(X)).to_csv(rows, index=False)
-    psvm("train", rows, "--y", "label", "--model", model, "--task", "regress")
+    psvm("train", rows, "--y", "label", "--model", model, "--task", "regress", "--rank-ratio", 0.1)
     psvm("report", model, rows, "--output", folder / "values.html")
     items = np.where(rng.random(3000) < 0.2, HOSTILE, rng.integers(50, size=3000).astype(str))
     columns = {

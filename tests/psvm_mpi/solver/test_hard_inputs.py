@@ -8,8 +8,8 @@ from lowrank_io.storage.checkpoint import Checkpoint
 from psvm_mpi import PSVMClassifier, PSVMOneClass
 from psvm_mpi.kernel.definitions import Kernel
 from psvm_mpi.options import Options
+from psvm_mpi.solver.path import solve_path
 from psvm_mpi.solver.problem import for_task
-from psvm_mpi.solver.route import solve_path
 from tests.psvm_mpi.reference import dense_kernel, local_matrix, two_classes
 
 pytestmark = pytest.mark.distributed
@@ -36,7 +36,7 @@ def test_rows_on_the_boundary_of_one_class_are_inliers(refine, seed):
 
 
 def test_an_unrefined_trial_does_not_depend_on_the_one_before(job):
-    X, y = two_classes(1500, features=8)
+    X, y = two_classes(700, features=8)
     matrix, ids = local_matrix(job, Kernel(gamma=0.3), X, 1)
     options = Options(refine="off")
     given = job, matrix.kernel, matrix.rows, ids, for_task(options, y[ids] > 0, np.ones(len(ids)))

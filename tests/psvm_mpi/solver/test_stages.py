@@ -6,10 +6,11 @@ import pytest
 from psvm_mpi.kernel.definitions import Kernel
 from psvm_mpi.solver.exact import descent, working_set
 from psvm_mpi.solver.exact.descent import Refinement
-from psvm_mpi.solver.low_rank import newton
+from psvm_mpi.solver.low_rank import stored
 from psvm_mpi.solver.low_rank.icf import Factor
 from psvm_mpi.solver.low_rank.interior_point import InteriorPoint
-from psvm_mpi.solver.low_rank.newton import NewtonSystem, StoredFactor
+from psvm_mpi.solver.low_rank.newton import NewtonSystem
+from psvm_mpi.solver.low_rank.stored import StoredFactor
 from tests.psvm_mpi.reference import (
     TASKS,
     assert_optimal,
@@ -53,9 +54,8 @@ def test_the_factor_is_the_nystrom_approximation_on_its_pivots(job, solo_job, se
     assert P.tolist() == factored(solo_job, kernel, X, len(P), seed)[0].pivots.tolist()
 
     w = np.random.default_rng(seed).normal(size=len(P))
-    np.testing.assert_allclose(
-        K @ job.comm.concatenate(factor.pivot_coefficients(w)), H @ w, atol=1e-6
-    )
+    basis = factor.basis()
+    np.testing.assert_allclose(K[:, P] @ basis.coefficients(w), H @ w, atol=1e-6)
     again = Factor(job, *local_matrix(job, kernel, X), len(P))
     again.replay(P, lambda: None)
     np.testing.assert_allclose(again.Gt, factor.Gt, atol=1e-7)
@@ -80,12 +80,14 @@ def test_newton_system_matches_a_dense_solve(job):
     rng, mine = np.random.default_rng(0), job.comm.block(3000)
     G = np.column_stack([np.ones(3000), rng.normal(size=(3000, 12)) / 4]).astype(np.float32)
     D, z = 10 ** rng.uniform(-8, 6, 3000), rng.normal(size=13)
-    lines = StoredFactor(job, G[mine].T.copy(), np.ones(3000)[mine])
+    stored_G = StoredFactor(job, G[mine].T.copy(), np.ones(3000)[mine])
     G = G.astype(float)
     expected = np.linalg.solve(np.diag([0] + [1] * 12) + G.T * D @ G, z)
-    np.testing.assert_allclose(NewtonSystem(lines, D[mine]).solve(z), expected, rtol=1e-5)
-    np.testing.assert_allclose(lines.expand(z), (G @ z)[mine])
-    np.testing.assert_allclose(lines.project(D[mine]), D @ G)
+    np.testing.assert_allclose(
+        NewtonSystem(stored_G.weighted_gram(D[mine])).solve(z), expected, rtol=1e-5
+    )
+    np.testing.assert_allclose(stored_G.expand(z), (G @ z)[mine])
+    np.testing.assert_allclose(stored_G.project(D[mine]), D @ G)
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -94,8 +96,8 @@ def test_newton_system_matches_a_dense_solve(job):
 def test_interior_point_meets_the_optimality_conditions(job, task, ridge, seed):
     X, kernel, problem = random_problem(task, 250, seed)
     factor, H = factored(job, kernel, X, 30, seed)
-    lines, mine = StoredFactor(job, factor.Gt, factor.diagonal), job.comm.block(250)
-    method = InteriorPoint(job, lines, problem.take(mine), factor.residual * ridge)
+    stored_G, mine = StoredFactor(job, factor.Gt, factor.diagonal), job.comm.block(250)
+    method = InteriorPoint(job, stored_G, problem.take(mine), factor.residual * ridge)
     while method.gap > 1e-9:
         assert method.step(10)
     assert method.point.iterations < 30
@@ -109,14 +111,14 @@ def test_interior_point_meets_the_optimality_conditions(job, task, ridge, seed):
 
 
 def test_a_sampled_gram_matrix_leads_to_the_same_solution(job, monkeypatch):
-    monkeypatch.setattr(newton, "SAMPLED_ROWS", 500)
+    monkeypatch.setattr(stored, "SAMPLED_ROWS", 500)
     X, kernel, problem = random_problem("classify", 6000, 0)
     factor, mine = factored(job, kernel, X, 12, 0)[0], job.comm.block(6000)
     solutions = []
     for draws in (None, np.random.default_rng(0).random(6000)[mine]):
-        lines = StoredFactor(job, factor.Gt, factor.diagonal, draws)
-        assert lines.sampling == (draws is not None)
-        method = InteriorPoint(job, lines, problem.take(mine), 0 * factor.residual)
+        stored_G = StoredFactor(job, factor.Gt, factor.diagonal, draws)
+        assert stored_G.sampling == (draws is not None)
+        method = InteriorPoint(job, stored_G, problem.take(mine), 0 * factor.residual)
         while method.gap > 1e-7:
             assert method.step(10)
         solutions.append(method.point.z)
@@ -140,7 +142,7 @@ def test_refinement_meets_libsvms_rule_on_all_rows(job, small_working_sets, task
     local, K = problem.take(mine), dense_kernel(kernel, X, X)
     solver = Refinement(job.comm, matrix, local, cache, TOLERANCE)
     solver.start_from(local.balanced(job.comm, np.zeros(len(mine)), np.sin(mine)), lambda _: None)
-    solver.run(lambda _: None, likely=mine % 5 == 0)
+    solver.run(lambda _: None)
     for cost in (1, 3):
         if cost > 1:
             solver.change_cost(local.scaled(cost))

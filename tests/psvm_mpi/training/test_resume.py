@@ -13,7 +13,7 @@ from lowrank_io.table.frame import as_frame
 from psvm_mpi import selection
 from psvm_mpi.data.examples import Examples
 from psvm_mpi.options import Options
-from psvm_mpi.solver import plan, route
+from psvm_mpi.solver import plan
 from psvm_mpi.training import fit, one_vs_one
 from tests.psvm_mpi.reference import many_classes, signal, two_classes
 
@@ -21,6 +21,9 @@ X, y = two_classes(2300)
 GRID = {"hyper_param": [1.0, 10.0], "gamma": [0.1, 0.3]}
 RUNS = {
     "refined": (X, y, {}),
+    "refined from a computed factor": (X, y, {"rank_ratio": 0.02}),
+    "refined from a stored factor": (X[:900], y[:900], {"rank_ratio": 0.1}),
+    "computed factor": (X, y, {"refine": "off"}),
     "unrefined": (X[:900], y[:900], {"refine": "off"}),
     "regression": (
         X[:300],
@@ -62,8 +65,9 @@ def run(comm, path, A, b, options, limit=None):
 @pytest.mark.distributed
 @pytest.mark.parametrize("name", RUNS)
 def test_a_resumed_run_gives_the_same_model_with_less_work(comm, folder, monkeypatch, name):
-    monkeypatch.setattr(route, "WORTH_SOLVING", 0)
-    monkeypatch.setattr(plan, "STARTING_RANK", 24)
+    monkeypatch.setattr(plan, "FIRST_RANK", 24)
+    monkeypatch.setattr(plan, "LARGEST_RANK", 96)
+    monkeypatch.setattr(plan, "SMALL_FACTOR", 1e7 if len(RUNS[name][0]) < 1000 else 0)
     monkeypatch.setattr(one_vs_one, "SMALL_PAIR_ROWS", 100)
     expected, _, offers = run(comm, folder / "unused", *RUNS[name])
     shares = [0.02, 0.15, 0.3, 0.5, 0.7, 0.9] if comm.size == 1 else [0.3, 0.9]
@@ -76,7 +80,9 @@ def test_a_resumed_run_gives_the_same_model_with_less_work(comm, folder, monkeyp
             run(Comm(), path, A, b, options | {"seed": -1}) if comm.rank == 0 else (None,) * 3
         )
         if comm.rank == 0:
-            np.testing.assert_allclose(scores, expected, atol=2e-2)
+            np.testing.assert_allclose(
+                scores, expected, atol=1e-4 if name == "computed factor" else 2e-2
+            )
             assert model.summary["resumed"] and model.summary["seed"] == 3
             assert share < 0.9 or left < 0.7 * offers
 
