@@ -23,9 +23,13 @@ def describe(system: str, figures: dict[str, Any]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", default=SUITES, help=f"any of {', '.join(SUITES)}")
+    names = f"any of {', '.join(SUITES)}; or svm_large, which takes hours"
+    parser.add_argument("suites", nargs="*", default=SUITES, help=names)
     parser.add_argument("--full", action="store_true", help="add the large inputs and slow peers")
     parser.add_argument("--only", default="", help="a regular expression for 'work: input'")
+    parser.add_argument("--systems", default="", help="a regular expression for systems' names")
+    parser.add_argument("--scratch", type=Path, help="a folder that keeps the generated files")
+    parser.add_argument("--flights", type=Path, help="vega-datasets' flights-3m.parquet")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0, help="picks the generated shapes")
     parser.add_argument("--libmf", type=Path, help="LIBMF's mf-train binary")
@@ -33,13 +37,19 @@ def main() -> None:
 
     ratios = defaultdict(list)
     print("| Work | Input | lowrank-mpi | Beside | Ratio |\n" + "| --- " * 5 + "|")
-    with tempfile.TemporaryDirectory() as scratch:
-        settings = Settings(arguments.full, arguments.seed, Path(scratch), arguments.libmf)
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = (arguments.scratch or Path(temporary)).resolve()
+        scratch.mkdir(parents=True, exist_ok=True)
+        settings = Settings(
+            arguments.full, arguments.seed, scratch, arguments.libmf, arguments.flights
+        )
         for suite in arguments.suites:
             for row in importlib.import_module(f"benchmarks.{suite}").comparisons(settings):
                 if not re.search(arguments.only, f"{row.work}: {row.input}"):
                     continue
-                (system, ours), *peers = row.measure(arguments.repeats).items()
+                if not (results := row.measure(arguments.repeats, arguments.systems)):
+                    continue
+                (system, ours), *peers = results.items()
                 ratio = ""
                 if peers:
                     ratios[row.work].append(min(p["seconds"] for _, p in peers) / ours["seconds"])

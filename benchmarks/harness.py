@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -27,6 +28,7 @@ class Settings:
     seed: int  # picks the shapes of generated inputs
     scratch: Path
     libmf: Path | None
+    flights: Path | None
 
 
 @dataclass
@@ -66,9 +68,9 @@ class Comparison:
     ours: Trial
     peers: list[Trial]
 
-    def measure(self, repeats: int) -> dict[str, dict[str, Any]]:
-        """Return each system's median time, with the quality of its last run."""
-        trials = [self.ours, *self.peers]
+    def measure(self, repeats: int, systems: str = "") -> dict[str, dict[str, Any]]:
+        """Return the median time of each system that matches, with its last run's quality."""
+        trials = [trial for trial in (self.ours, *self.peers) if re.search(systems, trial.system)]
         runs: dict[str, list[dict[str, Any]]] = {trial.system: [] for trial in trials}
         for repeat in range(repeats):
             for trial in trials:

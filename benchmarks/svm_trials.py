@@ -1,6 +1,5 @@
 """What each SVM trial runs, in a process of its own."""
 
-import json
 import os
 import pickle
 import sys
