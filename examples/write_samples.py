@@ -3,6 +3,7 @@
 digits-train.csv, digits-test.csv   handwritten digits (Alpaydin and Kaynak), from scikit-learn
 passengers.csv                      made-up rows, with the columns of the Titanic passenger list
 ratings.csv                         made-up ratings, with the columns of MovieLens
+orders.csv                          a made-up shop's invoice lines, with repeats, returns and guests
 """
 
 import sys
@@ -52,6 +53,27 @@ def ratings(rng: np.random.Generator, users: int = 600, movies: int = 1200) -> p
     return pl.DataFrame(columns)
 
 
+def orders(rng: np.random.Generator, customers: int = 800, products: int = 400) -> pl.DataFrame:
+    """Each customer has a taste, and each product a season."""
+    liking = rng.normal(0, 0.75, (customers, 6)) @ rng.normal(0, 1, (6, products))
+    day = np.sort(rng.integers(0, 365, 8000))
+    customer = rng.integers(0, customers, len(day))
+    season = 1.5 * np.cos((day[:, None] - rng.integers(0, 365, products)) * 2 * np.pi / 365)
+    odds = liking[customer] + season + rng.gumbel(size=season.shape)
+    invoice, product = np.nonzero(odds > np.sort(odds)[:, [-6]])
+    lines = pl.DataFrame(
+        {
+            "Invoice": 500_000 + invoice,
+            "Product": [f"P{number}" for number in 100 + product],
+            "Quantity": rng.geometric(0.3, len(invoice)),
+            "Date": np.datetime64("2024-01-01") + day[invoice],
+            "Customer": np.where(rng.random(len(day)) < 0.1, np.nan, 1000 + customer)[invoice],
+        }
+    ).fill_nan(None)
+    returns = lines.filter(rng.random(len(lines)) < 0.02).with_columns(-pl.col("Quantity"))
+    return pl.concat([lines, returns]).sort("Date", maintain_order=True)
+
+
 if __name__ == "__main__":
     folder, rng = Path(*sys.argv[1:2]), np.random.default_rng(0)
     handwritten = digits(rng)
@@ -59,3 +81,4 @@ if __name__ == "__main__":
     handwritten[400:].write_csv(folder / "digits-train.csv")
     passengers(rng).write_csv(folder / "passengers.csv")
     ratings(rng).write_csv(folder / "ratings.csv")
+    orders(rng).write_csv(folder / "orders.csv")

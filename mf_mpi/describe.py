@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from lowrank_io.app.describe import Lines, many, page, run_lines, trials
-from lowrank_io.app.summary import Figures, records, table
+from lowrank_io.app.summary import Figures, cell, records, table
 from lowrank_io.options import as_flags
 from lowrank_io.runtime.memory import format_size
 from mf_mpi.options import Options
 
-MEASURES = ("rmse", "mean_rmse", "mae", "top", "precision", "recall", "ndcg")
+LIST_MEASURES = ("precision", "recall", "ndcg")
+MEASURES = ("rmse", "mean_rmse", "mae", "top", *LIST_MEASURES)
 FOLD_MEASURES = ("unknown_share", *MEASURES, "epochs")
 
 
@@ -16,6 +17,8 @@ def model_lines(figures: Figures) -> Lines:
     lines = {"Data": _data(figures), "Model": figures["algorithm"]}
     if figures.get("curve"):
         lines |= {"Training": _training(figures), "Grid": _grid(figures)}
+    if tried := figures.get("weight_trials"):
+        lines["Weights"] = f"from {many(len(tried), 'trial')} on held-out events"
     if figures.get("updates"):
         lines["Updates"] = f"{figures['updates']:,} since training"
     if "stores_ratings" in figures:
@@ -25,12 +28,14 @@ def model_lines(figures: Figures) -> Lines:
 
 def model(figures: Figures, curve: bool = False) -> str:
     epochs = records(figures["curve"]) if curve and figures.get("curve") else ""
-    return page(table(model_lines(figures)), figures["notes"], trials(figures), epochs)
+    weights = records(figures["weight_trials"]) if curve and figures.get("weight_trials") else ""
+    return page(table(model_lines(figures)), figures["notes"], trials(figures), weights, epochs)
 
 
 def update(figures: Figures) -> str:
     change = figures["update"]
-    ratings = many(change["changed_ratings"], "new or changed rating")
+    noun = "new event" if figures["algorithm"] == "als" else "new or changed rating"
+    ratings = many(change["changed_ratings"], noun)
     rows = [
         ("Folded in", f"{ratings} of {many(change['changed_users'], 'user')}"),
         ("New", f"{many(change['new_users'], 'user')} and {many(change['new_items'], 'item')}"),
@@ -43,7 +48,22 @@ def evaluation(figures: Figures, notes: Sequence[str]) -> str:
     groups = {"all": figures, "known": figures["known"], "unknown": figures["unknown"]}
     names = [name for name in ("rows", *MEASURES) if figures.get(name) is not None]
     rows = [{"pairs": kind} | {n: group.get(n) for n in names} for kind, group in groups.items()]
-    return page(records([row for row in rows if row["rows"]]), notes)
+    return page(records([row for row in rows if row["rows"]]), [*beside_popular(figures), *notes])
+
+
+def beside_popular(figures: Figures) -> list[str]:
+    """Say what the most popular items score, and of a `cv` what the known users do."""
+    if figures.get("ndcg") is None:
+        return []
+
+    def scores(group: Figures, prefix: str = "") -> str:
+        return ", ".join(f"{name} {cell(group[prefix + name])}" for name in LIST_MEASURES)
+
+    lines = [f"Lists of the most popular items: {scores(figures, 'popular_')}."]
+    if "folds" in figures and figures["unknown"]["lists"] and figures["known"]["lists"]:
+        share = figures["known"]["lists"] / figures["lists"]
+        lines.append(f"The {share:.0%} of users whom the model knows: {scores(figures['known'])}.")
+    return lines
 
 
 def plan(figures: Figures) -> str:
@@ -64,7 +84,8 @@ def plan(figures: Figures) -> str:
 
 
 def _data(figures: Figures) -> str:
-    return ", ".join(many(figures[f"{noun}s"], noun) for noun in ("rating", "user", "item"))
+    pairs = many(figures["ratings"], "pair" if figures["algorithm"] == "als" else "rating")
+    return f"{pairs}, {many(figures['users'], 'user')}, {many(figures['items'], 'item')}"
 
 
 def _grid(figures: Figures) -> str:

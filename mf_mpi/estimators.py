@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from lowrank_io.app.estimator import Estimator
 from lowrank_io.arrays import Array
+from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.options import collect
 from lowrank_io.runtime.comm import Comm
@@ -26,19 +27,22 @@ from mf_mpi.data.dataset import as_dataset
 from mf_mpi.data.ids import as_ids
 from mf_mpi.data.rating_columns import Reading
 from mf_mpi.data.ratings import Ratings, as_ratings
-from mf_mpi.model import metrics, ranking
+from mf_mpi.model import metrics, ranking, single
 from mf_mpi.model.model import Model
 from mf_mpi.model.prediction import predict_rows
 from mf_mpi.options import (
     CommonOptions,
     DescentOptions,
+    EpochOptions,
+    EventOptions,
     FactorOptions,
-    ListOptions,
+    ListOption,
     NeighbourOptions,
     Options,
     RankingOptions,
     RatingColumns,
     SplitOptions,
+    WidthOption,
 )
 from mf_mpi.training.fit import Trainer, seeded
 from mf_mpi.training.update import update
@@ -72,7 +76,7 @@ class Recommender(CommonOptions, RatingColumns, Estimator):
                 ratings, held = self._ratings(job, X, y), None
                 if validation_frame is not None:
                     held = self._ratings(job, validation_frame, earlier=ratings.reading)
-                data = as_dataset(job, ratings, options.blocks)
+                data = as_dataset(job, ratings, options.blocks, options.implicit)
                 del ratings
                 trained = Trainer(job, data, held).train(job, options)
             trained.summary |= job.usage()
@@ -100,35 +104,66 @@ class Recommender(CommonOptions, RatingColumns, Estimator):
             }
             return Frame.from_columns(job.comm, ids | {"predict": estimates, "known": known})
 
-    def recommend(self, users: Any = None, n: int = 10) -> Frame:
-        """Return user, rank, item, score and known of the best unrated items. None is all."""
-        length = collect(ListOptions, ListOptions(top=n)).top
+    def recommend(
+        self, users: Any = None, n: int = 10, *, basket: Any = None, items: Any = None,
+        exclude: Any = None, include_seen: bool = False, explain: bool = False,
+    ) -> Frame:  # fmt: skip
+        """Return user, rank, item, score and known of the best items. No `users` is all users.
+
+        The lists hold only `items`, if given, and none of `exclude`. A `basket` of items stands
+        for a user who has nothing else. `explain` adds the past items behind each entry.
+        """
+        if users is not None and basket is not None:
+            raise InputError("Give either users or a basket.")
+        basket, items, exclude = (
+            None if ids is None else as_ids(ids) for ids in (basket, items, exclude)
+        )
         with self._using() as (job, current):
+            request = _request(current, n, items, exclude, include_seen)
+            for name, ids in (("items", items), ("exclude", exclude), ("basket", basket)):
+                ranking.warn_of_strange_items(job, current, f"`{name}`", ids)
+            if basket is not None:
+                lists = single.basket_lists(current, basket, request, explain, job.comm.rank == 0)
+                return _frame(job, lists)
             ids = None if users is None else as_ids(users)
             part = None if ids is None else ids[job.comm.block(len(ids))]
-            return _frame(job, ranking.recommend(job, current, part, length))
+            return _frame(job, ranking.recommend(job, current, part, request, explain))
+
+    def top(
+        self, user: Any = None, n: int = 10, *, basket: Any = None, items: Any = None,
+        exclude: Any = None, include_seen: bool = False,
+    ) -> tuple[Array, Array]:  # fmt: skip
+        """Return the ids and the scores of one list, as `recommend` would make it.
+
+        It is made for serving requests: several threads may call it at once.
+        """
+        if "model_" not in vars(self):
+            check_is_fitted(self)
+        current = self.model_  # `update` may replace it meanwhile
+        return single.top(current, user, basket, _request(current, n, items, exclude, include_seen))
 
     def similar_items(self, items: Any = None, n: int = 10) -> Frame:
         """Return item, rank, neighbor and score of the nearest by cosine. None is all."""
-        length = collect(ListOptions, ListOptions(top=n)).top
+        length = collect(ListOption, ListOption(top=n)).top
         with self._using() as (job, current):
             ids = None if items is None else as_ids(items)
             return _frame(job, ranking.similar(job, current, ids, length))
 
     def evaluate(
-        self, X: Any, y: Any = None, *, top: int | None = None, relevant_from: float | None = None
-    ) -> dict[str, Any]:
+        self, X: Any, y: Any = None, *, top: int | None = None, relevant_from: float | None = None,
+        include_seen: bool = False,
+    ) -> dict[str, Any]:  # fmt: skip
         """Return the figures of `mf-mpi evaluate`."""
-        options = collect(RankingOptions, RankingOptions(top=top, relevant_from=relevant_from))
+        options = _ranking(top, relevant_from, include_seen)
         with self._using(X) as (job, current):
             return metrics.evaluate(
                 job, current, self._ratings(job, X, y, current.reading), options
             )
 
     def score(self, X: Any, y: Any = None) -> float:
-        """Return minus the RMSE, or NDCG at 10 for BPR, so that higher is better."""
+        """Return minus the RMSE, or NDCG at 10 for ALS and BPR, so that higher is better."""
         figures = self.evaluate(X, y)
-        return figures["ndcg"] if self.model_.options.implicit else -figures["rmse"]
+        return (figures["ndcg"] or 0.0) if self.model_.options.implicit else -figures["rmse"]
 
     def save(self, path: PathLike, factors_only: bool = False) -> None:
         """Collective."""
@@ -169,7 +204,7 @@ class Recommender(CommonOptions, RatingColumns, Estimator):
         for role, name in earlier.roles.items() if earlier else ():
             if folded(getattr(columns, role) or "") == folded(name):
                 setattr(columns, role, None)
-        return as_ratings(job, X, y, columns, pairs_only, earlier)
+        return as_ratings(job, X, y, columns, pairs_only, earlier, collect(Options, self).implicit)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -204,6 +239,13 @@ class BPR(SVD):
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
+class ALS(EventOptions, WidthOption, EpochOptions, Recommender):
+    """Weighted alternating least squares, for clicks and purchases. Its scores only order items."""
+
+    algorithm = "als"
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
 class Baseline(DescentOptions, Recommender):
     """r ≈ μ + b_u + b_i."""
 
@@ -217,7 +259,7 @@ class KNN(NeighbourOptions, Recommender):
     algorithm = "knn"
 
 
-ESTIMATORS = {kind.algorithm: kind for kind in (SVD, SGD, SVDpp, NMF, BPR, Baseline, KNN)}
+ESTIMATORS = {kind.algorithm: kind for kind in (SVD, ALS, SGD, SVDpp, NMF, BPR, Baseline, KNN)}
 
 
 def load(path: PathLike, comm: Any = None) -> Recommender:
@@ -232,15 +274,30 @@ def load(path: PathLike, comm: Any = None) -> Recommender:
 
 def cross_validate(
     estimator: Recommender, X: Any, y: Any = None, *, folds: int = 5, split: str = "random",
-    top: int | None = None, relevant_from: float | None = None,
+    test_from: Any = None, top: int | None = None, relevant_from: float | None = None,
+    include_seen: bool = False,
 ) -> dict[str, Any]:  # fmt: skip
     """Return the figures of `mf-mpi cv`. The estimator's seed draws the folds. Collective."""
-    splitting = collect(SplitOptions, SplitOptions(folds=folds, split=split))
-    lists = collect(RankingOptions, RankingOptions(top=top, relevant_from=relevant_from))
+    first = None if test_from is None else str(test_from)
+    splitting = collect(SplitOptions, SplitOptions(folds=folds, split=split, test_from=first))
+    lists = _ranking(top, relevant_from, include_seen)
     with estimator._job(X.comm if isinstance(X, Frame) else None) as job:
         options = seeded(job.subtask(), collect(Options, estimator))
-        parts = selection.make_folds(job, estimator._ratings(job, X, y), options, splitting)
+        parts = selection.make_folds(
+            job, estimator._ratings(job, X, y), options, splitting, options.implicit, include_seen
+        )
         return selection.cross_validate(job, parts, options, lists)
+
+
+def _ranking(top: int | None, relevant_from: float | None, include_seen: bool) -> RankingOptions:
+    given = RankingOptions(top=top, relevant_from=relevant_from, include_seen=include_seen)
+    return collect(RankingOptions, given)
+
+
+def _request(model: Model, n: int, items: Any, exclude: Any, include_seen: bool) -> ranking.Request:
+    if type(n) is not int or n < 1:  # the full check takes as long as a request
+        n = collect(ListOption, ListOption(top=n)).top
+    return ranking.Request(n, bool(include_seen), ranking.allowed_items(model, items, exclude))
 
 
 def _spell(ids: Array, codes: Array) -> Any:

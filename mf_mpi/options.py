@@ -9,7 +9,7 @@ from typing import Any
 from lowrank_io.errors import InputError
 from lowrank_io.options import declared, option, refuse_unused
 
-ALGORITHMS = ("svd", "sgd", "svdpp", "nmf", "bpr", "baseline", "knn")
+ALGORITHMS = ("svd", "als", "sgd", "svdpp", "nmf", "bpr", "baseline", "knn")
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -25,21 +25,15 @@ class CommonOptions:
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class DescentOptions:
-    """Gradient descent"""
+class EpochOptions:
+    """Training"""
 
     n_epochs: int = option(
-        -1, "Passes over the ratings. Automatic: stop by itself", at_least=1, automatic=True
+        -1, "Passes over the data. Automatic: stop by itself", at_least=1, automatic=True
     )
-    step: str = option(
-        "adaptive",
-        "Adaptive steps suit any scale; constant ones, and their defaults, are Surprise's",
-        choices=("adaptive", "constant"),
-    )
-    lr_all: float = option(-1, "The step size; if adaptive, the largest", above=0, automatic=True)
     reg_all: float = option(
         -1,
-        "The penalty for each rating; with adaptive steps, on standardised ratings",
+        "The penalty for each rating, standardised if steps are adaptive; for als, for each row",
         at_least=0,
         automatic=True,
     )
@@ -53,12 +47,63 @@ class DescentOptions:
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class FactorOptions:
+class DescentOptions(EpochOptions):
+    """Gradient descent"""
+
+    step: str = option(
+        "adaptive",
+        "Adaptive steps suit any scale; constant ones, and their defaults, are Surprise's",
+        choices=("adaptive", "constant"),
+    )
+    lr_all: float = option(-1, "The step size; if adaptive, the largest", above=0, automatic=True)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class WidthOption:
     """Factors"""
 
     n_factors: int = option(-1, "Factors a user or item", at_least=1, at_most=4096, automatic=True)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class FactorOptions(WidthOption):
+    """Factors"""
+
     init_std_dev: float = option(-1, "The deviation of the first factors", above=0, automatic=True)
     biased: bool | None = option(None, "Learn biases. Default: on, except for sgd and nmf")
+
+
+def _weight(help: str, **bounds: float) -> float:
+    return option(-1.0, help, automatic=True, **bounds)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class EventOptions:
+    """Events (als). Held-out events choose the automatic values"""
+
+    unseen_weight: float = _weight(
+        "The weight of a pair with no event, where a usual pair's is 1", above=0, at_most=1000
+    )
+    value_power: float = _weight(
+        "A pair counts by its events' mean value to this power", at_least=0, at_most=1
+    )
+    half_life: float = _weight(
+        "The days after which a pair counts half in training; 0 is never", at_least=0
+    )
+    trend: float = _weight(
+        "Multiply an item's scores by its rise in popularity to this power", at_least=0, at_most=4
+    )
+    trend_half_life: float = _weight(
+        "The days after which a user counts half in that rise", at_least=0
+    )
+    smoothing: float = _weight(
+        "How far an item's factors move towards those of its users", at_least=0, at_most=100
+    )
+    repeat_weight: float = _weight(
+        "With --include-seen, the score that each of the user's own events adds",
+        at_least=0,
+        at_most=1000,
+    )
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -74,11 +119,17 @@ class NeighbourOptions:
 class AlgorithmOption:
     """Algorithm"""
 
-    algorithm: str = option("svd", "What to train", choices=ALGORITHMS)
+    algorithm: str = option(
+        "auto",
+        "What to train. Auto is svd for ratings, and als for events",
+        choices=("auto", *ALGORITHMS),
+    )
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class Options(NeighbourOptions, FactorOptions, DescentOptions, CommonOptions, AlgorithmOption):
+class Options(
+    NeighbourOptions, EventOptions, FactorOptions, DescentOptions, CommonOptions, AlgorithmOption
+):
     @property
     def adaptive(self) -> bool:
         """Whether steps and penalties follow the data. Those of sgd never do."""
@@ -92,7 +143,7 @@ class Options(NeighbourOptions, FactorOptions, DescentOptions, CommonOptions, Al
     @property
     def implicit(self) -> bool:
         """Whether the model ranks items, and predicts no ratings."""
-        return self.algorithm == "bpr"
+        return self.algorithm in ("als", "bpr")
 
     def applicable(self) -> dict[str, Any]:
         """Return the options that the algorithm reads."""
@@ -116,11 +167,18 @@ class RatingColumns:
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class RankingOptions:
+class SeenOption:
+    """Lists"""
+
+    include_seen: bool = option(False, "Let a list hold items that its user has had already")
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class RankingOptions(SeenOption):
     """Ranking metrics"""
 
     top: int | None = option(
-        None, "Also measure lists of this many items. Default: 10 for bpr", at_least=1
+        None, "Also measure lists of this many items. Default: 10 for als and bpr", at_least=1
     )
     relevant_from: float | None = option(
         None, "The lowest rating that is relevant. Default: all", argparse={"metavar": "RATING"}
@@ -137,13 +195,25 @@ class SplitOptions:
         "By time, each fold tests one period after training on all earlier ones",
         choices=("random", "time"),
     )
+    test_from: str | None = option(
+        None,
+        "Make one split by time, which tests everything from this date or time on",
+        argparse={"metavar": "DATE"},
+    )
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class ListOptions:
+class ListOption:
     """Lists"""
 
     top: int = option(10, "Items in each list", at_least=1)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class ListOptions(SeenOption, ListOption):
+    """Lists"""
+
+    explain: bool = option(False, "Add the three past items that most explain each entry")
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -157,7 +227,11 @@ class GenerateOptions:
 
 
 FACTOR_GROUPS = (DescentOptions, FactorOptions)
-GROUPS = {"baseline": (DescentOptions,), "knn": (NeighbourOptions,)}
+GROUPS: dict[str, tuple[type, ...]] = {
+    "als": (EpochOptions, WidthOption, EventOptions),
+    "baseline": (DescentOptions,),
+    "knn": (NeighbourOptions,),
+}
 
 # n_factors, n_epochs, lr_all and reg_all with constant steps.
 CONSTANT = {
@@ -176,11 +250,18 @@ ADAPTIVE = {
     "bpr": (64, 0.4, 0.015, 0.5),
     "baseline": (0, 0.2, 0.0, 0.0),
 }
+# ALS has a factor for so many users or items, whichever are fewer, in steps of 64 from 128 on.
+ALS_ROWS_PER_FACTOR = 80
+# To bound its memory, it has at most the first number of factors for so many of both together.
+ALS_MOST_FACTORS = ((384, 2.5e5), (256, 1e6), (128, 4e6), (64, math.inf))
 
 
 def check(options: Options) -> None:
     """Refuse options that the algorithm would ignore, and a malformed scale."""
-    refuse_unused(options, vars(options).keys() - options.applicable(), options.algorithm)
+    if options.algorithm != "auto":
+        refuse_unused(options, vars(options).keys() - options.applicable(), options.algorithm)
+    if options.algorithm == "als" and options.reg_all == 0:
+        raise InputError("reg_all (--reg-all) must be above 0 for als.")
     if options.rating_scale is not None:
         try:
             low, high = map(float, options.rating_scale)
@@ -193,9 +274,13 @@ def check(options: Options) -> None:
             )
 
 
-def resolve(options: Options, validated: bool) -> Options:
+def resolve(options: Options, validated: bool, users: int, items: int) -> Options:
     """Fill in what the algorithm and the kind of step decide. The data decides what is left −1."""
-    if options.algorithm == "knn":
+    if options.algorithm == "als" and options.n_factors < 0:
+        wanted = 64 * max(2, math.ceil(min(users, items) / ALS_ROWS_PER_FACTOR / 64))
+        most = next(factors for factors, rows in ALS_MOST_FACTORS if users + items <= rows)
+        return dataclasses.replace(options, n_factors=min(wanted, most, users, items))
+    if options.algorithm in ("als", "knn"):
         return options
     if not options.adaptive:
         factors, epochs, rate, penalty = CONSTANT[options.algorithm]

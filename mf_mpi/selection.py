@@ -11,12 +11,13 @@ from lowrank_io.app.summary import Figures
 from lowrank_io.arrays import Array, tiles
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
-from lowrank_io.runtime.keyed_random import uniform
 from lowrank_io.storage.checkpoint import Checkpoint
 from lowrank_io.storage.checkpoint_file import fingerprint
 from mf_mpi.data.by_user import History
 from mf_mpi.data.dataset import Dataset, as_dataset
+from mf_mpi.data.events import Events
 from mf_mpi.data.ratings import Ratings
+from mf_mpi.data.times import moment, quantiles
 from mf_mpi.model.metrics import (
     ERROR_METRICS,
     LIST_METRICS,
@@ -26,13 +27,12 @@ from mf_mpi.model.metrics import (
     evaluate_rows,
 )
 from mf_mpi.model.model import Model
-from mf_mpi.options import Options, RankingOptions, SplitOptions, check
+from mf_mpi.options import Options, RankingOptions, SplitOptions, check, resolve
 from mf_mpi.streams import Stream
 from mf_mpi.training.fit import Trainer
 
 SINGLE_SPLIT_PARTS = 5  # one fold tests the last of so many parts
 WINDOW = 2**16  # ratings a part that are shuffled together
-TIME_SAMPLE = 100_000  # the periods are cut at the quantiles of about this many timestamps
 
 # Searched for any option that the user leaves automatic. −1 is the penalty that the data chooses.
 FACTOR_GRID: search.Grid = {
@@ -53,7 +53,7 @@ FIXED = ("seed", "blocks")
 class Folds:
     """Folds by time are cut from the rows as read, so that a later repeat of a pair hides nothing.
 
-    Random ones are cut after repeats are dropped, so that no pair is on both sides.
+    Random ones keep each pair on one side, unless lists may repeat what a user has had.
     """
 
     data: Dataset
@@ -71,23 +71,35 @@ class Folds:
             cause = "ratings" if self.timed is None else "distinct timestamps"
             raise InputError(f"The data has too few {cause} for this split. Lower --folds.")
         if self.timed is not None:
-            past = as_dataset(job, self.timed.select(learned), self.blocks)
+            past = as_dataset(
+                job, self.timed.select(learned), self.blocks, isinstance(history, Events)
+            )
             return past, self.timed.select(tested)
         training = dataclasses.replace(self.data, history=history.select(learned))
         return training, history.select(tested)
 
 
-def make_folds(job: Job, ratings: Ratings, options: Options, split: SplitOptions) -> Folds:
-    """The folds do not depend on the rank count. Collective."""
-    by_time = split.split == "time"
+def make_folds(
+    job: Job, ratings: Ratings, options: Options, split: SplitOptions, events: bool = False,
+    repeats: bool = False,
+) -> Folds:  # fmt: skip
+    """The folds do not depend on the rank count. Collective.
+
+    With `repeats`, a random split may part the `events` of one pair.
+    """
+    by_time = split.split == "time" or split.test_from is not None
     if by_time and ratings.time is None:
         remedy = ratings.time_fault or "Name it with --time."
         raise InputError(f"--split time needs a column of timestamps. {remedy}")
-    data = as_dataset(job, ratings, options.blocks)
+    data = as_dataset(job, ratings, options.blocks, events)
+    if split.test_from is not None:
+        return Folds(data, _from_moment(job, ratings, split), range(1, 2), ratings, options.blocks)
     count = SINGLE_SPLIT_PARTS if split.folds == 1 else split.folds + by_time
     tested = range(count - split.folds, count)
     if by_time:
         return Folds(data, _periods(job, ratings, count), tested, ratings, options.blocks)
+    if isinstance(log := data.history, Events) and not repeats:
+        return Folds(data, _random_parts(log.summed(), count, options.seed)[log.pairs()[0]], tested)
     return Folds(data, _random_parts(data.history, count, options.seed), tested)
 
 
@@ -101,12 +113,20 @@ def cross_validate(job: Job, folds: Folds, options: Options, ranking: RankingOpt
 
 
 def plan_search(
-    options: Options, grid: search.Grid, metric: str | None
+    options: Options, grid: search.Grid, metric: str | None, shape: tuple[int, int]
 ) -> tuple[list[search.Trial], str]:
-    """Check a grid and a metric, or choose them; return the trials and the metric. Local."""
+    """Check a grid and a metric, or choose them; return the trials and the metric. Local.
+
+    `shape` is the number of users and of items.
+    """
     if not grid:
         usual = DEFAULT_GRIDS.get(options.algorithm, FACTOR_GRID)
+        if options.algorithm == "als":  # each trial chooses its own weights
+            width = resolve(options, False, *shape).n_factors
+            usual = {"n_factors": (max(1, width // 2), width, 2 * width)}
         grid = {k: v for k, v in usual.items() if getattr(options, k) == getattr(Options(), k)}
+    if "auto" in grid.get("algorithm", ()):
+        raise InputError("--grid cannot try the algorithm auto: name each one.")
     trials = search.trials_of(grid, FIXED)
     candidates = [dataclasses.replace(options, **trial) for trial in trials]
     for candidate in candidates:
@@ -114,6 +134,11 @@ def plan_search(
     implicit = any(candidate.implicit for candidate in candidates)
     known = LIST_METRICS if implicit else ERROR_METRICS + LIST_METRICS
     return trials, search.checked_metric(metric, known)
+
+
+def all_implicit(options: Options, trials: list[search.Trial]) -> bool:
+    """Say whether every trial takes the data as events. Local."""
+    return all(dataclasses.replace(options, **trial).implicit for trial in trials)
 
 
 def tune(
@@ -131,6 +156,8 @@ def tune(
 
     checkpoint = Checkpoint.open(job.checkpoint_file, identity)
     scores = _score(job, checkpoint, folds, options, trials, ranking)
+    if all(figures[metric] is None for figures in scores[0]):
+        raise InputError("Every test pair is a training pair too. Give --include-seen.")
     best, tuning = search.choose(trials, scores, metric)
     with job.stage("fit"):
         model = Trainer(job, folds.data).train(
@@ -146,7 +173,7 @@ def _score(
 ) -> list[list[Figures]]:  # fmt: skip
     def prepare(fold: int) -> search.Scorer:
         training, test = folds.split(job.subtask(), fold)
-        trainer = Trainer(job.subtask(), training)
+        trainer = Trainer(job.subtask(), training, forecast=folds.timed is not None)
 
         def score(job: Job, batch: list[search.Trial], part: Checkpoint) -> list[Figures]:
             model = trainer.train(job, dataclasses.replace(options, **batch[0]), part)
@@ -177,16 +204,19 @@ def _random_parts(history: History, parts: int, seed: int) -> Array:
 
 def _periods(job: Job, ratings: Ratings, count: int) -> Array:
     assert ratings.time is not None
-    first, total = job.comm.span(len(ratings))
-    drawn = (
-        np.arange(total)
-        if total <= TIME_SAMPLE
-        else uniform(range(TIME_SAMPLE), Stream.FOLDS) * total
-    )
-    rows = drawn.astype(np.int64) - first
-    sample = np.sort(job.comm.concatenate(ratings.time[rows[(rows >= 0) & (rows < len(ratings))]]))
-    sample = sample[~np.isnan(sample)] if not np.isnan(sample).all() else sample
-    cuts = sample[np.arange(1, count) * len(sample) // count]
+    cuts = quantiles(job.comm, ratings.time, np.arange(1, count) / count)
     periods = cuts.searchsorted(ratings.time, "right").astype(np.int16)
     periods[np.isnan(ratings.time)] = 0  # as for repeats, a row with no time is the oldest
     return periods
+
+
+def _from_moment(job: Job, ratings: Ratings, split: SplitOptions) -> Array:
+    """Put the rows from `test_from` on into part 1."""
+    assert ratings.time is not None and split.test_from is not None
+    if split.folds not in (1, SplitOptions().folds):
+        raise InputError("--test-from makes a single split, so it takes no --folds.")
+    later = ratings.time >= moment(job.comm, split.test_from, ratings.time)
+    for side, rows in (("before", ~later), ("from", later)):
+        if not job.comm.any(bool(rows.any())):
+            raise InputError(f"The data has no rows {side} --test-from {split.test_from}.")
+    return later.astype(np.int16)

@@ -12,3 +12,5 @@ class Stream(IntEnum):
     NEGATIVES = 6
     FOLDS = 7
     GENERATE = 8
+    HELD_USERS = 9
+    HELD_EVENTS = 10

@@ -15,6 +15,7 @@ from tests.launch import ENVIRONMENT, ROOT, public_data, python
 TOURS = {
     "readme": (["README.md", "docs/svm-algorithms.md"], []),
     "svm": (["docs/svm.md"], []),
+    "events": (["docs/recommender-events.md"], []),
     "recommender": (
         ["docs/recommender.md", "docs/recommender-algorithms.md"],
         ["ratings/ml-latest-small.csv"],

@@ -13,10 +13,10 @@ from mf_mpi.options import RatingColumns
 
 def read(
     job: Job, arguments: Namespace, earlier: Reading | None = None, *, paths: Any = None,
-    pairs_only: bool = False,
+    pairs_only: bool = False, events: bool = False,
 ) -> Ratings:  # fmt: skip
     """Read `paths`, by default the command's data. `earlier` is how the training data was read."""
     options, columns = collect(ReadOptions, arguments), collect(RatingColumns, arguments)
     if paths:  # the options describe the training data, and carry over as they would from a model
         options, columns = ReadOptions(), RatingColumns()
-    return read_ratings(job, paths or arguments.data, options, columns, pairs_only, earlier)
+    return read_ratings(job, paths or arguments.data, options, columns, pairs_only, earlier, events)

@@ -5,6 +5,7 @@ from lowrank_io.app.commands import DATA, NEW_MODEL, OUTPUT, SAVED_MODEL, Argume
 from lowrank_io.read_options import ReadOptions
 from mf_mpi.options import (
     GenerateOptions,
+    ListOption,
     ListOptions,
     Options,
     RankingOptions,
@@ -18,10 +19,22 @@ FACTORS_ONLY = Argument(
     action="store_true",
 )
 METRIC = Argument(
-    "--metric", "rmse, mae, ndcg, precision or recall. Default: rmse; ndcg for bpr", metavar="NAME"
+    "--metric",
+    "rmse, mae, ndcg, precision or recall. Default: rmse; ndcg for events",
+    metavar="NAME",
 )
 USERS = Argument("--users", "The users to list items for. Default: all", nargs="+", metavar="ID")
 USERS_FILE = Argument("--users-file", "A file with one user a line", "input", metavar="FILE")
+BASKET = Argument("--basket", "List for a visitor who has these items", nargs="+", metavar="ID")
+ITEMS_FILE = Argument("--items-file", "List only these items, one a line", "input", metavar="FILE")
+EXCLUDE_FILE = Argument("--exclude-file", "Never list these items", "input", metavar="FILE")
+SIDE = Argument(
+    "--side",
+    "Whose factors to write",
+    required=True,
+    choices=("users", "items"),
+    metavar="users|items",
+)
 ITEMS = Argument(
     "--items", "The items to list neighbours for. Default: all", nargs="+", metavar="ID"
 )
@@ -30,15 +43,20 @@ MODEL_TO_UPDATE = Argument("saved_model", "A model file", metavar="MODEL")
 SEARCHING = SplitOptions, RankingOptions, Options, RatingColumns
 
 RECOMMEND = Command(
-    "recommend", "List the best unrated items for some or all users", "using:recommend",
-    [SAVED_MODEL, USERS, USERS_FILE, OUTPUT], [ListOptions], "mf.h5 --users 1 2 --top 5",
+    "recommend", "List the best items for some or all users, or for a basket", "using:recommend",
+    [SAVED_MODEL, USERS, USERS_FILE, BASKET, ITEMS_FILE, EXCLUDE_FILE, OUTPUT], [ListOptions],
+    "mf.h5 --users 1 2 --top 5",
 )  # fmt: skip
 SIMILAR = Command(
     "similar", "List the nearest items to some or all items", "using:similar",
-    [SAVED_MODEL, ITEMS, OUTPUT], [ListOptions], "mf.h5 --items 50 --top 5",
+    [SAVED_MODEL, ITEMS, OUTPUT], [ListOption], "mf.h5 --items 50 --top 5",
+)  # fmt: skip
+EXPORT = Command(
+    "export", "Write the ids and factors of the users or of the items", "using:export",
+    [SAVED_MODEL, SIDE, OUTPUT], example="mf.h5 --side items --output items.parquet",
 )  # fmt: skip
 UPDATE = Command(
-    "update", "Fold new users, items and ratings into a model", "fitting:update",
+    "update", "Fold new users, items, ratings and events into a model", "fitting:update",
     [MODEL_TO_UPDATE, DATA, NEW_MODEL, FACTORS_ONLY], [RatingColumns, ReadOptions],
     "mf.h5 today.csv --model mf.h5",
 )  # fmt: skip
@@ -52,6 +70,7 @@ PROGRAM = Program(
         commands.EVALUATE.like("mf.h5 test.csv --top 10", RankingOptions, RatingColumns),
         RECOMMEND,
         SIMILAR,
+        EXPORT,
         UPDATE,
         commands.CV.like("ratings.csv --folds 5", *SEARCHING),
         commands.TUNE.like(

@@ -11,16 +11,20 @@ from lowrank_io.app.page import Page, require_plots
 from lowrank_io.app.summary import Summary, cell
 from lowrank_io.arrays import Array
 from lowrank_io.job import Job
+from lowrank_io.runtime.comm import Comm
 from lowrank_io.storage.atomic import write_text
 from mf_mpi import describe
 from mf_mpi.cli.inputs import read
+from mf_mpi.data.by_user import History
 from mf_mpi.model import metrics
+from mf_mpi.model.list_scores import judge
 from mf_mpi.model.model import Model
 from mf_mpi.model.prediction import predict
 from mf_mpi.options import RankingOptions
 
 STORED_SAMPLE = 200_000  # training ratings that are scored when no data is given
 RATING_BINS = 11
+ACTIVITY = np.array([0, 1, 3, 10, 30, 100, 300, 1000, 3000])
 MAPPED_ITEMS, NAMED_ITEMS = 1000, 12
 Bars = dict[str, float]
 
@@ -28,12 +32,14 @@ Bars = dict[str, float]
 def run(job: Job, arguments: Namespace) -> Summary:
     require_plots()
     model = Model.load(job.comm, arguments.saved_model)
-    heading, scores, errors = "", {}, None
+    heading, scores, errors, lists = "", {}, None, None
     if arguments.data:
-        test = read(job, arguments, model.reading)
+        test = read(job, arguments, model.reading, events=model.options.implicit)
         heading = f"Scores on {', '.join(arguments.data)}"
         scores = metrics.evaluate(job, model, test, RankingOptions())
-        if test.value is not None and not model.options.implicit:
+        if model.options.implicit:
+            lists = _lists(job, model, metrics.held_out(job, model, test))
+        elif test.value is not None:
             errors = _errors(job, model, *model.codes(test), test.value)
     elif (history := model.history) and not model.options.implicit:
         heading = "Errors on the training ratings, which flatter the model"
@@ -51,19 +57,25 @@ def run(job: Job, arguments: Namespace) -> Summary:
         page = Page(title, describe.model_lines(summary), summary["notes"])
         page.section(heading)
         if scores:
-            names = ("rows", "unknown_share", *describe.MEASURES)
+            names = ("rows", "unknown_share", *describe.MEASURES, "popular_ndcg")
             page.facts([(name, scores[name]) for name in names if scores.get(name) is not None])
             page.paragraph(" ".join(metrics.cautions(scores)))
         if errors:
             _bars(page, "Error by rating", "rating", errors[0])
             _bars(page, "Error by how active the user is", "training ratings, at least", errors[1])
+        if lists:
+            _bars(
+                page, "Lists by how active the user is", "training pairs, at least", lists, "NDCG"
+            )
         page.section("Learning")
+        if summary.get("weight_trials"):
+            _weight_trials(page, summary["weight_trials"])
         if summary.get("curve"):
             _curve(page, summary)
         if model.factors.item_factors.shape[1] > 1 and len(model.items) > 2:
             _item_map(page, model)
         if "stages" in summary:
-            page.times(summary["stages"], ("read", "partition", "descent"))
+            page.times(summary["stages"], ("read", "partition", "weights", "descent"))
         return [page.html()]
 
     write_text(job.comm, arguments.output, draw)
@@ -73,26 +85,42 @@ def run(job: Job, arguments: Namespace) -> Summary:
 def _errors(job: Job, model: Model, users: Array, items: Array, truth: Array) -> tuple[Bars, Bars]:
     """Return the RMSE by rating, and by the user's number of training ratings. Collective."""
     comm, squares = job.comm, (predict(job, model, users, items)[0] - truth).astype(float) ** 2
-
-    def by_bin(values: Array, edges: Array) -> Bars:
-        bins = np.maximum(np.searchsorted(edges, values, side="right") - 1, 0)
-        rows, sums = comm.sum(
-            np.array([np.bincount(bins, w, len(edges)) for w in (None, squares)], float)
-        )
-        return {f"{e:.4g}": (s / n) ** 0.5 for e, s, n in zip(edges, sums, rows, strict=True) if n}
-
     ratings = np.unique(comm.concatenate(np.unique(truth)[: RATING_BINS + 1]))
     if len(ratings) > RATING_BINS:
         ratings = np.linspace(ratings[0], comm.max(truth.max(initial=ratings[0])), RATING_BINS)[:-1]
     activity = np.append(comm.concatenate(model.user_counts), 0)[users]
-    return by_bin(truth, ratings), by_bin(
-        activity, np.array([0, 1, 3, 10, 30, 100, 300, 1000, 3000])
+    by_rating, by_activity = (
+        {name: mean**0.5 for name, mean in _means(comm, squares, *bins).items()}
+        for bins in ((truth, ratings), (activity, ACTIVITY))
     )
+    return by_rating, by_activity
 
 
-def _bars(page: Page, caption: str, label: str, bars: Bars) -> None:
-    with page.chart(caption, label, "RMSE") as axes:
+def _lists(job: Job, model: Model, test: History) -> Bars:
+    """Return the NDCG by the user's number of training pairs. Collective."""
+    test, lists, _ = metrics.judged_lists(job, model, test, metrics.USUAL_TOP, RankingOptions())
+    rows = np.minimum(np.flatnonzero(test.user_counts()), len(model.user_counts))
+    activity = np.append(model.user_counts, 0)[rows]
+    return _means(job.comm, judge(lists, test, metrics.USUAL_TOP)["ndcg"], activity, ACTIVITY)
+
+
+def _means(comm: Comm, terms: Array, values: Array, edges: Array) -> Bars:
+    """Average the terms whose values fall into each bin. Collective."""
+    bins = np.maximum(np.searchsorted(edges, values, side="right") - 1, 0)
+    rows, sums = comm.sum(
+        np.array([np.bincount(bins, w, len(edges)) for w in (None, terms)], float)
+    )
+    return {f"{e:.4g}": s / n for e, s, n in zip(edges, sums, rows, strict=True) if n}
+
+
+def _bars(page: Page, caption: str, label: str, bars: Bars, measure: str = "RMSE") -> None:
+    with page.chart(caption, label, measure) as axes:
         axes.bar(list(bars), list(bars.values()), 0.7)
+
+
+def _weight_trials(page: Page, trials: list[dict[str, Any]]) -> None:
+    lines = [(f"{t['varied']} {t[t['varied']]:g}", t["ndcg"]) for t in trials]
+    page.facts(lines, "Held-out NDCG of each trial, in order")
 
 
 def _curve(page: Page, summary: dict[str, Any]) -> None:

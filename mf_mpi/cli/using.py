@@ -13,10 +13,12 @@ from lowrank_io.storage.output import ROWS_AT_ONCE
 from mf_mpi import describe
 from mf_mpi.cli.inputs import read
 from mf_mpi.data.ids import as_ids
-from mf_mpi.model import metrics, ranking
+from mf_mpi.model import metrics, ranking, single
 from mf_mpi.model.model import Model, load_summary
 from mf_mpi.model.prediction import predict_rows
-from mf_mpi.options import RankingOptions
+from mf_mpi.options import ListOption, ListOptions, RankingOptions
+
+NUMBERS_AT_ONCE = 2**21  # that export turns into text
 
 
 def predict(job: Job, arguments: Namespace) -> Summary | None:
@@ -38,24 +40,62 @@ def predict(job: Job, arguments: Namespace) -> Summary | None:
 
 def evaluate(job: Job, arguments: Namespace) -> Summary:
     options, model = collect(RankingOptions, arguments), Model.load(job.comm, arguments.saved_model)
-    test = read(job, arguments, model.reading)
+    test = read(job, arguments, model.reading, events=model.options.implicit)
     figures = metrics.evaluate(job, model, test, options)
-    notes = test.notes + metrics.cautions(figures)
+    notes = test.notes_for(model.options.implicit) + metrics.cautions(figures)
     return Summary(figures | {"notes": notes}, describe.evaluation(figures, notes))
 
 
 def recommend(job: Job, arguments: Namespace) -> Summary | None:
     output_format(arguments)
-    users = _users(job, arguments)
-    model = Model.load(job.comm, arguments.saved_model)
-    return _write_lists(job, arguments, ranking.recommend(job, model, users, arguments.top))
+    options, basket = collect(ListOptions, arguments), arguments.basket
+    if sum(map(bool, (arguments.users, arguments.users_file, basket))) > 1:
+        raise InputError("Give only one of --users, --users-file and --basket.")
+    users = _ids(job, arguments.users_file)
+    users = as_ids(arguments.users) if arguments.users else users
+    model = Model.load(job.comm, arguments.saved_model, with_ratings=not basket)
+    items, exclude = _ids(job, arguments.items_file), _ids(job, arguments.exclude_file)
+    request = ranking.Request(
+        options.top, options.include_seen, ranking.allowed_items(model, items, exclude)
+    )
+    for name, ids in (("--items-file", items), ("--exclude-file", exclude), ("--basket", basket)):
+        ranking.warn_of_strange_items(job, model, name, ids)
+    if basket:
+        lists = single.basket_lists(model, basket, request, options.explain, job.comm.rank == 0)
+    else:
+        own = None if users is None else users[job.comm.block(len(users))]
+        lists = ranking.recommend(job, model, own, request, options.explain)
+    return _write_lists(job, arguments, lists)
 
 
 def similar(job: Job, arguments: Namespace) -> Summary | None:
     output_format(arguments)
     model = Model.load(job.comm, arguments.saved_model, with_ratings=False)
+    length = collect(ListOption, arguments).top
     items = as_ids(arguments.items) if arguments.items else None
-    return _write_lists(job, arguments, ranking.similar(job, model, items, arguments.top))
+    return _write_lists(job, arguments, ranking.similar(job, model, items, length))
+
+
+def export(job: Job, arguments: Namespace) -> Summary | None:
+    output_format(arguments)
+    model = Model.load(job.comm, arguments.saved_model, with_ratings=False)
+    factors, part = model.factors, job.comm.block(len(model.items))
+    if model.options.algorithm == "knn":
+        raise InputError("A knn model has no factors to export. Train with --algorithm svd or als.")
+    ids, bias, rows = model.items.texts[part], factors.item_bias[part], factors.item_factors[part]
+    if arguments.side == "users":
+        ids, bias, rows = (
+            model.users.texts[model.own_users],
+            factors.user_bias,
+            factors.user_factors,
+        )
+    columns = {arguments.side.removesuffix("s"): ids, "bias": bias}
+    columns |= {f"factor_{number}": column for number, column in enumerate(rows.T, 1)}
+    blocks = (
+        {name: column[some] for name, column in columns.items()}
+        for some in tiles(max(1, len(ids)), 1 + NUMBERS_AT_ONCE // len(columns))
+    )
+    return write_rows(job.comm, arguments, blocks, len(ids))
 
 
 def show(job: Job, arguments: Namespace) -> Summary:
@@ -63,15 +103,12 @@ def show(job: Job, arguments: Namespace) -> Summary:
     return Summary(figures, describe.model(figures, curve=arguments.verbose))
 
 
-def _users(job: Job, arguments: Namespace) -> Array | None:
-    """Return this rank's block of the users that were asked for; None is all users."""
-    users, path = arguments.users, arguments.users_file
-    if users and path:
-        raise InputError("Give --users or --users-file, not both.")
-    if path:
-        text = job.comm.on_root(lambda: _text(path))
-        users = [line.strip() for line in text.splitlines() if line.strip()]
-    return None if users is None else as_ids(users)[job.comm.block(len(users))]
+def _ids(job: Job, path: str | None) -> Array | None:
+    """Give every rank the ids in a file, one a line."""
+    if not path:
+        return None
+    text = job.comm.on_root(lambda: _text(path))
+    return as_ids([line.strip() for line in text.splitlines() if line.strip()])
 
 
 def _text(path: str) -> str:

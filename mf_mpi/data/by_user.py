@@ -7,7 +7,9 @@ A user's ratings keep the order of the input, so nothing here depends on the ran
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
@@ -79,14 +81,34 @@ class History:
             self.user_counts()
         )
 
-    def select(self, kept: Array) -> "History":
-        """Keep the ratings that a mask names. Every user stays where it is. Local."""
-        starts = _kept_starts(self.starts, kept)
-        return dataclasses.replace(
-            self, starts=starts, items=self.items[kept], values=self.values[kept]
-        )
+    def keys(self, item_count: int = 0) -> Array:
+        """Return a number for each local rating's pair, among at least so many items."""
+        return self.user_of_each().astype(np.int64) * max(item_count, self.item_count) + self.items
 
-    def positive(self) -> "History":
+    def among(self, other: "History") -> Array:
+        """Flag the ratings whose pair is in a history with the same users on this rank. Local."""
+        return _among(self.starts, self.items, other.starts, other.items, self.item_count)
+
+    def entries(self) -> dict[str, Array]:
+        """Return the arrays that have an element for each rating, by their fields' names."""
+        return {"items": self.items, "values": self.values}
+
+    def with_entries(self, change: Callable[[Array], Array], **others: Any) -> Self:
+        """Apply `change` to each of `entries`, and replace other fields."""
+        changed: dict[str, Any] = {name: change(rows) for name, rows in self.entries().items()}
+        return dataclasses.replace(self, **changed, **others)
+
+    def select(self, kept: Array) -> Self:
+        """Keep the ratings that a mask names. Every user stays where it is. Local."""
+        return self.with_entries(lambda rows: rows[kept], starts=_kept_starts(self.starts, kept))
+
+    def gathered(self) -> Self:
+        """Give every rank all ranks' users, as one block. Collective."""
+        counts = self.comm.concatenate(self.user_counts())
+        edges, starts = np.array([0, len(counts)]), offsets(counts)
+        return self.with_entries(self.comm.concatenate, comm=Comm(), edges=edges, starts=starts)
+
+    def positive(self) -> Self:
         """Keep the ratings above 0. Local."""
         if self.values.min(initial=np.inf) > -self.origin:
             return self
@@ -141,10 +163,7 @@ def by_user(
         _scatter(users[rows], items[rows], bits[rows], cursors[part], pairs)
 
     threads.map(scatter, range(len(parts)))
-    if isinstance(blocks, np.ndarray):
-        edges = np.append(blocks[:-1], shape[0])
-    else:
-        edges = balanced_edges(comm.sum(local_counts), shape[1], blocks)
+    edges = user_edges(comm, local_counts, shape[1], blocks)
     bounds = rank_bounds(edges, comm.size)
     pairs, _ = comm.exchange(pairs, np.diff(starts[bounds]))
     received, _ = comm.exchange(local_counts, np.diff(bounds))
@@ -161,6 +180,13 @@ def by_user(
     repeats = sum(threads.split(merge, len(pairs), RATINGS_PER_THREAD))
     pairs = pairs[:0].copy()
     return history.select(history.items >= 0) if repeats else history
+
+
+def user_edges(comm: Comm, local_counts: Array, items: int, blocks: int | Array) -> Array:
+    """Return the edges that `by_user`'s `blocks` stand for. Collective."""
+    if isinstance(blocks, np.ndarray):
+        return np.append(blocks[:-1], len(local_counts))
+    return balanced_edges(comm.sum(local_counts), items, blocks)
 
 
 def automatic_blocks(ratings: int, users: int, items: int) -> int:
@@ -249,3 +275,17 @@ def _kept_starts(starts: Array, kept: Array) -> Array:
         for n in range(starts[user], starts[user + 1]):
             result[user + 1] += kept[n]
     return result
+
+
+@compiled()
+def _among(starts: Array, items: Array, other_starts: Array, others: Array, size: int) -> Array:
+    """Either side may have more users, or more items, than the other."""
+    found, holder = np.zeros(len(items), np.bool_), np.full(size, -1)
+    for user in range(min(len(starts), len(other_starts)) - 1):
+        if starts[user] < starts[user + 1]:
+            for item in others[other_starts[user] : other_starts[user + 1]]:
+                if item < size:
+                    holder[item] = user
+            for n in range(starts[user], starts[user + 1]):
+                found[n] = holder[items[n]] == user
+    return found

@@ -9,18 +9,21 @@ from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.runtime.jit import compiled
 from mf_mpi.data.by_user import History, by_user
+from mf_mpi.data.events import events_by_user
 from mf_mpi.data.ids import Ids
 from mf_mpi.data.rating_columns import Reading
 from mf_mpi.data.ratings import Ratings
 from mf_mpi.data.routing import Routing
+from mf_mpi.data.times import in_days
 
 # The rows as read, their copy sorted by user, and what arrives from the other ranks.
 SORTING_BYTES_PER_RATING = 28
+SORTING_BYTES_PER_EVENT = 80
 
 
 @dataclass
 class Dataset:
-    history: History
+    history: History  # `Events` for a log, whose pairs may repeat
     users: Ids
     items: Ids
     rated: bool  # False for bare pairs, whose values are then 1
@@ -29,24 +32,44 @@ class Dataset:
     reading: Reading = field(default_factory=Reading)
 
 
-def as_dataset(job: Job, ratings: Ratings, blocks: int = -1) -> Dataset:
+def as_dataset(job: Job, ratings: Ratings, blocks: int = -1, events: bool = False) -> Dataset:
     """Collective."""
-    job.require_memory(
-        SORTING_BYTES_PER_RATING * len(ratings), "Sorting the ratings", "Run on more nodes."
-    )
+    each = SORTING_BYTES_PER_EVENT if events else SORTING_BYTES_PER_RATING
+    job.require_memory(each * len(ratings), "Sorting the ratings", "Run on more nodes.")
     with job.stage("partition"):
-        ids = Ids(ratings.user_ids), Ids(ratings.item_ids)
-        return _sorted(job, ratings, ratings.user, ratings.item, *ids, blocks, ratings.origin)
+        coded = ratings.user, ratings.item, Ids(ratings.user_ids), Ids(ratings.item_ids)
+        if events:
+            return _logged(job, ratings, *coded, blocks)
+        return _sorted(job, ratings, *coded, blocks, ratings.origin)
 
 
 def lined_up(
-    job: Job, ratings: Ratings, users: Ids, items: Ids, edges: Array, origin: float
-) -> Dataset:
+    job: Job, ratings: Ratings, users: Ids, items: Ids, edges: Array, origin: float,
+    events: bool = False,
+) -> Dataset:  # fmt: skip
     """Sort more ratings by the codes, blocks and origin of others. New ids are last. Collective."""
     users, user_codes = users.extended(ratings.user_ids)
     items, item_codes = items.extended(ratings.item_ids)
-    pairs = user_codes[ratings.user], item_codes[ratings.item]
-    return _sorted(job, ratings, *pairs, users, items, edges, origin)
+    coded = user_codes[ratings.user], item_codes[ratings.item], users, items
+    if events and not origin:
+        return _logged(job, ratings, *coded, edges)
+    return _sorted(job, ratings, *coded, edges, origin)
+
+
+def _logged(
+    job: Job, ratings: Ratings, user: Array, item: Array, users: Ids, items: Ids,
+    blocks: int | Array,
+) -> Dataset:  # fmt: skip
+    times = None if ratings.time is None else in_days(job.comm, ratings.time)
+    values, shape = _stored_values(ratings, 0.0), (len(users), len(items))
+    log = events_by_user(job, user, item, values, times, shape, blocks)
+    notes = ratings.notes_for(events=True)
+    pairs = int(log.pairs()[1][-1])
+    if repeats := job.comm.sum(len(log.items) - pairs):
+        notes.append(f"{repeats:,} events repeat a pair of user and item, and are added to it.")
+    if returns := job.comm.sum(int(np.count_nonzero(values < 0))):
+        notes.append(f"{returns:,} events have a negative value, and subtract from their pair.")
+    return Dataset(log, users, items, ratings.value is not None, notes, repeats, ratings.reading)
 
 
 def _sorted(

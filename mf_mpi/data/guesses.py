@@ -45,15 +45,15 @@ def check_ratings(frame: Frame, roles: Roles, value: Array) -> None:
 
 def check_ids(frame: Frame, roles: Roles, users: Array, items: Array) -> None:
     """For training data, given as codes: a later file may well name each id once."""
-    if not roles.guessed & {"user", "item"} or frame.nrows < FEWEST_ROWS:
+    if not roles.guessed & {"user", "item"} or (total := frame.comm.sum(len(users))) < FEWEST_ROWS:
         return
     comm, codes = frame.comm, {"user": users, "item": items}
     distinct = {role: comm.max(int(rows.max(initial=0))) + 1 for role, rows in codes.items()}
     for role in codes:
-        if role in roles.guessed and distinct[role] == frame.nrows:
+        if role in roles.guessed and distinct[role] == total:
             _refuse(frame, roles, role, "no value in it repeats, as in a row number")
     few = max(distinct.values()) <= RATING_LEVELS
-    if few and frame.nrows > distinct["user"] * distinct["item"] and roles.spare:
+    if few and total > distinct["user"] * distinct["item"] and roles.spare:
         _refuse(frame, roles, "user", f"it has only {distinct['user']} values", TABLE_ADVICE)
     if frame.source.first_row and not frame.named and "rating" not in roles.names:
         # Above columns of words, a header shows only in that its words never come again.

@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -19,6 +20,7 @@ MAX_ID_LENGTH = 1000
 # pandas writes 7 as 7.0 once its column has had a gap, numpy as 7.000e+00, and R 100000 as 1e+05.
 FLOAT = re.compile(r"-?(?:(?:0|[1-9]\d*)\.0+|\d(?:\.(?P<decimals>\d+))?[eE]\+(?P<power>\d\d))")
 ROUNDED_POWER = 11  # from here on, spreadsheets round a number and write it with an exponent
+PLAIN = (str, int, np.str_, np.int32, np.int64)  # types that `str` spells as ids
 LOST = "has lost digits as a floating-point number. Keep ids as text or integers from their source."
 
 
@@ -27,19 +29,30 @@ class Ids:
 
     def __init__(self, texts: Array) -> None:
         self.texts = texts
-        self._code_of: dict[str, int] = {}
 
     def __len__(self) -> int:
         return len(self.texts)
 
     def codes(self, texts: Array) -> Array:
         """An absent id gets −1."""
-        if not self._code_of:
-            own = self.texts.tolist()
-            self._code_of = {text: code for code, text in enumerate(own)}
-            for code, integer in _integers(own).items():  # a model of format 1 may hold "1.0"
-                self._code_of.setdefault(integer or own[code], code)
-        return np.array([self._code_of.get(text, -1) for text in texts.tolist()], np.int32)
+        code_of = self._code_of
+        return np.array([code_of.get(text, -1) for text in texts.tolist()], np.int32)
+
+    def find(self, values: Any) -> Array:
+        """Return `codes(as_ids(values))`, sooner for ids that are spelled as here."""
+        cells = _cells(values)
+        plain = cells.tolist() if isinstance(cells, np.ndarray) else cells
+        code_of = self._code_of
+        codes = [code_of.get(str(cell), -1) if type(cell) in PLAIN else -1 for cell in plain]
+        return self.codes(as_ids(cells)) if -1 in codes else np.array(codes, np.int32)
+
+    @cached_property
+    def _code_of(self) -> dict[str, int]:
+        own = self.texts.tolist()
+        code_of = {text: code for code, text in enumerate(own)}
+        for code, integer in _integers(own).items():  # a model of format 1 may hold "1.0"
+            code_of.setdefault(integer or own[code], code)
+        return code_of
 
     def extended(self, distinct: Array) -> tuple["Ids", Array]:
         """Return these ids followed by the new ones of `distinct`, and its codes among them."""
@@ -51,8 +64,7 @@ class Ids:
 
 def as_ids(values: Any) -> Array:
     """Return ids as text: 1, 1.0 and "1" are one id, and "007" is another than "7". Local."""
-    one = isinstance(values, str | bytes) or not hasattr(values, "__iter__")
-    cells = [values] if one else values if hasattr(values, "dtype") else list(values)
+    cells = _cells(values)
     column = as_column(cells)
     texts, rounded = column.texts().tolist(), _rounded(column)
     if isinstance(cells, list):
@@ -94,6 +106,11 @@ def id_codes(frame: Frame, name: str, notes: list[str]) -> tuple[Array, Array]:
         codes = recode(codes, new_codes)
     notes += _note_odd_ids(frame, name, codes, ids)
     return codes, ids.astype(str)
+
+
+def _cells(values: Any) -> Any:
+    one = isinstance(values, str | bytes) or not hasattr(values, "__iter__")
+    return [values] if one else values if hasattr(values, "dtype") else list(values)
 
 
 def _rounded(column: Column) -> Array:

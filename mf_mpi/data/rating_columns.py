@@ -15,15 +15,19 @@ USUAL_NAMES = {
     "user": ("user", "u", "customer", "reviewer", "visitor", "member", "username"),
     "item": (
         "item", "i", "movie", "product", "book", "isbn", "asin", "artist", "song", "track",
-        "business", "article", "game", "anime", "sku",
+        "business", "article", "game", "anime", "sku", "stockcode",
     ),
     "rating": (
         "rating", "ratings", "bookrating", "stars", "score", "overall", "value", "weight", "count",
-        "plays", "playcount",
+        "plays", "playcount", "quantity", "qty",
     ),
-    "time": ("timestamp", "time", "date", "datetime", "ts", "unixreviewtime", "createdat"),
+    "time": (
+        "timestamp", "time", "date", "datetime", "ts", "unixreviewtime", "createdat", "eventtime",
+        "invoicedate", "orderdate", "purchasedate",
+    ),
 }  # fmt: skip
 MOST_UNNAMED_COLUMNS = 6
+EVENTS_ADVICE = " For a log of events that have no values, give --algorithm als."
 TABLE_ADVICE = (
     " If it is a users-by-items table, give one row of user, item and rating for each rating, as "
     "pandas's stack() makes, or a sparse matrix."
@@ -73,9 +77,12 @@ def header_hints(wanted: RatingColumns, earlier: Reading | None) -> list[str]:
 
 
 def rating_columns(
-    frame: Frame, wanted: RatingColumns, pairs_only: bool, earlier: Reading | None
+    frame: Frame, wanted: RatingColumns, pairs_only: bool, earlier: Reading | None, events: bool
 ) -> Roles:
-    """Go by the options, then by the model's data, by usual names, and by position. Local."""
+    """Go by the options, then by the model's data, by usual names, and by position. Local.
+
+    `events` need no column of ratings.
+    """
     roles = ("user", "item") if pairs_only else tuple(USUAL_NAMES)
     found = {role: frame.resolve(name) for role in roles if (name := getattr(wanted, role))}
     given = set(found)
@@ -96,11 +103,11 @@ def rating_columns(
         if len(free) > 1 and free[0] in ("C1", "Unnamed: 0"):  # the index that pandas writes
             del free[0]
         for role, usual in USUAL_NAMES.items():
-            matches = [name for word in usual for name in free if _stem(name) == word]
+            matches = [name for word in usual for name in free if stem(name) == word]
             if matches and role not in found:
                 found[role] = matches[0]
                 free.remove(matches[0])
-    guessed = {} if familiar else _by_position(frame, found, free, roles)
+    guessed = {} if familiar else _by_position(frame, found, free, roles, events)
     found |= guessed
     if "user" not in found or "item" not in found:
         raise InputError(
@@ -115,7 +122,7 @@ def rating_columns(
 
 
 def _by_position(
-    frame: Frame, found: dict[str, str], free: list[str], roles: Sequence[str]
+    frame: Frame, found: dict[str, str], free: list[str], roles: Sequence[str], events: bool
 ) -> dict[str, str]:
     """Position says little once there are many more columns than roles."""
     open_roles = [role for role in USUAL_NAMES if role not in found]
@@ -123,16 +130,19 @@ def _by_position(
     crowded = (
         len(free) > len(open_roles) if frame.named else len(frame.columns) > MOST_UNNAMED_COLUMNS
     )
+    if events and needed == ["rating"] and crowded:
+        return {}
     if needed and crowded:
         raise InputError(
             f"{frame.source.name}: cannot tell which column holds the {needed[0]}. Name it with "
             f"--{needed[0]}: the columns are {listed(list(frame.columns))}."
             + (TABLE_ADVICE if "item" in needed else "")
+            + (EVENTS_ADVICE if needed == ["rating"] else "")
         )
     if frame.named or crowded:
         open_roles = [role for role in open_roles if role != "time"]
     return dict(zip(open_roles, free, strict=False))
 
 
-def _stem(name: str) -> str:
+def stem(name: str) -> str:
     return re.sub(r"[\W_]", "", folded(name)).removesuffix("id")

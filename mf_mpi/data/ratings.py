@@ -19,13 +19,21 @@ from lowrank_io.table.frame import Frame, as_frame
 from lowrank_io.table.inference import days, infer_type, numbers, recode
 from mf_mpi.data.guesses import check_ids, check_ratings
 from mf_mpi.data.ids import id_codes
-from mf_mpi.data.rating_columns import TABLE_ADVICE, Reading, Roles, header_hints, rating_columns
+from mf_mpi.data.rating_columns import (
+    EVENTS_ADVICE,
+    TABLE_ADVICE,
+    Reading,
+    Roles,
+    header_hints,
+    rating_columns,
+)
 from mf_mpi.data.scale import extremes, origin_of
+from mf_mpi.data.times import SECONDS_PER_DAY
 from mf_mpi.options import RatingColumns
 
 # Whole numbers whose largest is this many times their mean have a long tail, as counts do.
 COUNTS_TAIL = 20
-SECONDS_PER_DAY = 86_400
+MOST_EMPTY_SHARE = 0.1  # of a column that is taken for the users or the items by its position
 
 
 @dataclass
@@ -44,19 +52,22 @@ class Ratings:
     time_fault: str = ""  # why a column that is named as times could not be read
     roles: Roles = field(default_factory=Roles)
     reading: Reading = field(default_factory=Reading)
+    rating_notes: list[str] = field(default_factory=list)  # the `notes` that do not suit events
 
     def __len__(self) -> int:
         return len(self.user)
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.user_ids), len(self.item_ids)
+
+    def notes_for(self, events: bool) -> list[str]:
+        return [note for note in self.notes if not (events and note in self.rating_notes)]
+
     def select(self, kept: Array) -> "Ratings":
         """Keep the rows that a mask names, and only their ids. Collective."""
-
-        def used(codes: Array, ids: Array) -> tuple[Array, Array]:
-            present = self.comm.sum(np.bincount(codes, minlength=len(ids))) > 0
-            return recode(codes, present.cumsum() - 1), ids[present]
-
-        user, user_ids = used(self.user[kept], self.user_ids)
-        item, item_ids = used(self.item[kept], self.item_ids)
+        user, user_ids = _used(self.comm, self.user[kept], self.user_ids)
+        item, item_ids = _used(self.comm, self.item[kept], self.item_ids)
         value, time = (None if rows is None else rows[kept] for rows in (self.value, self.time))
         return Ratings(self.comm, user, item, value, time, user_ids, item_ids, origin=self.origin)
 
@@ -68,16 +79,17 @@ def read_ratings(
     columns: RatingColumns | None = None,
     pairs_only: bool = False,
     earlier: Reading | None = None,
+    events: bool = False,
 ) -> Ratings:
     """Read files of ratings; with `pairs_only`, just the ids of every row. Collective.
 
-    `earlier` is how the training data was read, if this is later data.
+    `earlier` is how the training data was read, if this is later data. `events` need no values.
     """
     columns = columns or RatingColumns()
     hints, recorded = header_hints(columns, earlier), earlier.source if earlier else None
     frame = read_frame(job, paths, read_options, hints, recorded)
     with job.stage("read"):
-        return _from_table(_as_table(frame), columns, pairs_only, earlier)
+        return _from_table(_as_table(frame), columns, pairs_only, earlier, events)
 
 
 def as_ratings(
@@ -87,6 +99,7 @@ def as_ratings(
     columns: RatingColumns | None = None,
     pairs_only: bool = False,
     earlier: Reading | None = None,
+    events: bool = False,
 ) -> Ratings:
     """Accept a frame, a DataFrame, a sparse matrix, rows, or pairs with `values`. Collective."""
     columns = columns or RatingColumns()
@@ -97,7 +110,7 @@ def as_ratings(
     table = _as_table(frame.read_as(earlier.source) if earlier else frame)
     # A copy, since `_from_table` empties it.
     table = dataclasses.replace(table, columns=dict(table.columns))
-    return _from_table(table, columns, pairs_only, earlier)
+    return _from_table(table, columns, pairs_only, earlier, events)
 
 
 def _from_surprise(data: Any) -> Any:
@@ -135,17 +148,19 @@ def _as_table(frame: Frame) -> Frame:
 
 
 def _from_table(
-    frame: Frame, wanted: RatingColumns, pairs_only: bool, earlier: Reading | None
+    frame: Frame, wanted: RatingColumns, pairs_only: bool, earlier: Reading | None, events: bool
 ) -> Ratings:
     """Takes the frame's columns away as it goes, to keep the peak of memory low."""
-    comm, roles = frame.comm, rating_columns(frame, wanted, pairs_only, earlier)
+    comm, roles = frame.comm, rating_columns(frame, wanted, pairs_only, earlier, events)
     names = roles.names
+    if events and "rating" in roles.guessed and infer_type(frame, names["rating"]).kind != "number":
+        del names["rating"]
     reading = Reading(names, list(frame.columns), frame.named, frame.source.recorded())
     notes = ["Columns: " + ", ".join(f"{role} {name!r}" for role, name in names.items()) + "."]
     value = time = None
-    origin, time_fault = 0.0, ""
+    origin, time_fault, rating_notes = 0.0, "", []
     if "rating" in names:
-        value = _values(frame, names["rating"])
+        value = _values(frame, names["rating"], "rating" in roles.guessed)
         empty = np.isnan(value)
         if first := frame.first_of(empty, frame.where):
             count = comm.sum(int(empty.sum()))
@@ -157,7 +172,8 @@ def _from_table(
         check_ratings(frame, roles, value)
         origin = origin_of(comm, value)
         value = np.ascontiguousarray(value, np.float64 if origin else np.float32)
-        notes += _describe(comm, value, frame.nrows)
+        rating_notes = _describe(comm, value, frame.nrows)
+        notes += rating_notes
     if not frame.nrows and not pairs_only:
         raise InputError(f"{frame.source.name} holds no ratings.")
     if "time" in names:
@@ -170,17 +186,51 @@ def _from_table(
                 time_fault = str(error)
                 notes.append(f"The times are not used. {error}")
     frame.columns = {names[role]: frame.columns[names[role]] for role in ("user", "item")}
-    user, user_ids = _codes(frame, roles, "user", pairs_only, notes)
-    item, item_ids = _codes(frame, roles, "item", pairs_only, notes)
+    user, user_ids = id_codes(frame, names["user"], notes)
+    item, item_ids = id_codes(frame, names["item"], notes)
+    ratings = Ratings(comm, user, item, value, time, user_ids, item_ids, origin=origin)
+    if comm.any(min(user.min(initial=0), item.min(initial=0)) < 0):
+        if pairs_only:  # every row gets an answer
+            ratings.user, ratings.user_ids = user + 1, np.append("", user_ids)
+            ratings.item, ratings.item_ids = item + 1, np.append("", item_ids)
+        else:
+            ratings = ratings.select(_identified(frame, roles, ratings, notes))
     if not earlier and not pairs_only:
-        check_ids(frame, roles, user, item)
-    return Ratings(
-        comm, user, item, value, time, user_ids, item_ids, notes, origin, time_fault, roles, reading
-    )
+        check_ids(frame, roles, ratings.user, ratings.item)
+    return dataclasses.replace(
+        ratings, notes=notes, time_fault=time_fault, roles=roles, reading=reading,
+        rating_notes=rating_notes,
+    )  # fmt: skip
 
 
-def _values(frame: Frame, name: str) -> Array:
+def _identified(frame: Frame, roles: Roles, ratings: Ratings, notes: list[str]) -> Array:
+    """Flag the rows that have a user and an item, and count the others in `notes`."""
+    kept = np.ones(len(ratings), bool)
+    for role, codes in (("user", ratings.user), ("item", ratings.item)):
+        empty, name = kept & (codes < 0), roles.names[role]
+        if first := frame.first_of(empty, frame.where):
+            count, total = frame.comm.sum(np.array([empty.sum(), len(empty)]))
+            if role in roles.guessed and count > MOST_EMPTY_SHARE * total:
+                raise InputError(
+                    f"{first}: column {name!r} holds no id, as in {count / total:.0%} of the "
+                    f"rows. If it is the {role} all the same, name it with --{role}." + TABLE_ADVICE
+                )
+            notes.append(f"Left out {count:,} rows with no {role} (the first: {first}).")
+            kept &= ~empty
+    if not frame.comm.any(bool(kept.any())):
+        raise InputError(f"{frame.source.name}: no row has both a user and an item.")
+    return kept
+
+
+def _used(comm: Comm, codes: Array, ids: Array) -> tuple[Array, Array]:
+    present = comm.sum(np.bincount(codes, minlength=len(ids))) > 0
+    return recode(codes, present.cumsum() - 1), ids[present]
+
+
+def _values(frame: Frame, name: str, guessed: bool) -> Array:
     remedy = " If the ratings are in another column, name it with --rating; --relabel renames one."
+    if guessed:
+        remedy += EVENTS_ADVICE
     exact = numbers(frame, name, remedy, _relabelled(frame, name))
     largest = np.finfo(np.float32).max
     huge = (exact > largest) | (exact < -largest)
@@ -216,19 +266,6 @@ def _times(frame: Frame, name: str) -> Array | None:
     return time.astype(np.result_type(*frame.comm.allgather(time.dtype)), copy=False)
 
 
-def _codes(
-    frame: Frame, roles: Roles, role: str, keep_empty: bool, notes: list[str]
-) -> tuple[Array, Array]:
-    name = roles.names[role]
-    codes, ids = id_codes(frame, name, notes)
-    if not frame.comm.any(codes.min(initial=0) < 0):
-        return codes, ids
-    if not keep_empty:
-        advice = TABLE_ADVICE if role in roles.guessed else ""
-        frame.refuse(codes < 0, lambda row: f"column {name!r} holds no id.{advice}")
-    return codes + 1, np.append("", ids)
-
-
 def _describe(comm: Comm, value: Array, total: int) -> list[str]:
     if not total:
         return []
@@ -240,12 +277,12 @@ def _describe(comm: Comm, value: Array, total: int) -> list[str]:
     digits = 6 if value.dtype == np.float32 else 15
     notes = [f"Ratings run from {low:.{digits}g} to {high:.{digits}g}."]
     if low == high:
-        notes.append("All ratings are equal. To rank items from such data, use --algorithm bpr.")
+        notes.append("All ratings are equal. To rank items from such data, use --algorithm als.")
     elif zeros > total / 2:
         notes.append(
             f"{zeros / total:.0%} of the ratings are 0. If 0 means not rated, leave them out with "
-            "--na-values 0, or use --algorithm bpr."
+            "--na-values 0, or use --algorithm als."
         )
     elif low >= 0 and not fractions and high > COUNTS_TAIL * added / total:
-        notes.append("The values look like counts, not ratings. --algorithm bpr suits counts.")
+        notes.append("The values look like counts, not ratings. --algorithm als suits counts.")
     return notes

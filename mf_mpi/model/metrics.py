@@ -11,11 +11,13 @@ from lowrank_io.job import Job
 from lowrank_io.runtime.comm import Comm
 from mf_mpi.data.by_user import History
 from mf_mpi.data.dataset import lined_up
+from mf_mpi.data.events import Events
 from mf_mpi.data.ratings import Ratings
 from mf_mpi.data.scale import sampled
+from mf_mpi.model.list_scores import judge
 from mf_mpi.model.model import Model
 from mf_mpi.model.prediction import predict, warn_of_unknown
-from mf_mpi.model.ranking import best_items
+from mf_mpi.model.ranking import Request, best_items, most_popular
 from mf_mpi.options import RankingOptions
 
 USUAL_TOP = 10
@@ -31,10 +33,11 @@ def evaluate(job: Job, model: Model, test: Ratings, ranking: RankingOptions) -> 
     """Measure a model on rows as they were read, and warn of figures that mislead. Collective."""
     figures = evaluate_rows(job, model, test, ranking)
     warn_of_unknown(job, model, figures["unknown"]["rows"], figures["rows"])
-    if figures.get("top") and (figures["seen_share"] or 0) > 0.5:
+    if figures.get("top") and not ranking.include_seen and (figures["seen_share"] or 0) > 0.5:
         job.progress.warn(
-            f"{figures['seen_share']:.0%} of these pairs are in the training data, and lists leave "
-            "out what a user has already, so they score 0. Evaluate on held-out pairs, or use cv."
+            f"{figures['seen_share']:.0%} of these pairs are in the training data. Lists leave out "
+            "what a user has already, so those are not measured. Evaluate on held-out pairs, or "
+            "use cv; to measure repeats too, give --include-seen."
         )
     return figures
 
@@ -51,8 +54,7 @@ def evaluate_rows(job: Job, model: Model, test: Ratings, ranking: RankingOptions
     figures = _errors(job, model, users, items, test.value)
     figures["seen_share"] = _seen_share(job.comm, model.history, users, items)
     if top:
-        held = lined_up(job, test, model.users, model.items, model.bounds, model.scale.origin)
-        figures |= _ranking(job, model, held.history, top, ranking.relevant_from)
+        figures = _with_lists(job, model, figures, held_out(job, model, test), top, ranking)
     return figures
 
 
@@ -61,8 +63,14 @@ def evaluate_fold(job: Job, model: Model, test: History, ranking: RankingOptions
     truth = test.values.astype(float) + test.origin if test.origin else test.values
     figures = _errors(job, model, test.user_of_each(), test.items, truth)
     if top := list_length(model.options.implicit, ranking):
-        figures |= _ranking(job, model, test, top, ranking.relevant_from)
+        figures = _with_lists(job, model, figures, test, top, ranking)
     return figures
+
+
+def held_out(job: Job, model: Model, test: Ratings) -> History:
+    """Sort test rows by the model's codes and blocks. Collective."""
+    ids, events = (model.users, model.items), model.options.implicit
+    return lined_up(job, test, *ids, model.bounds, model.scale.origin, events).history
 
 
 def cautions(figures: dict[str, Any]) -> list[str]:
@@ -72,12 +80,15 @@ def cautions(figures: dict[str, Any]) -> list[str]:
         notes.append(f"{seen:.0%} of these pairs were trained on, which flatters the errors.")
     if mean_rmse and rmse > (1 - LEAST_GAIN) * mean_rmse:
         notes.append(f"The model is no better than the mean rating, whose RMSE is {mean_rmse:.4g}.")
+    if figures.get("ndcg") is not None and figures["ndcg"] <= figures["popular_ndcg"]:
+        notes.append("The lists are no better than those of the most popular items.")
     return notes
 
 
 def list_length(implicit: bool, ranking: RankingOptions) -> int | None:
     """Return the length of the lists to measure, if any are."""
-    return ranking.top or (USUAL_TOP if implicit or ranking.relevant_from is not None else None)
+    wanted = implicit or ranking.include_seen or ranking.relevant_from is not None
+    return ranking.top or (USUAL_TOP if wanted else None)
 
 
 def _seen_share(comm: Comm, history: History | None, users: Array, items: Array) -> float | None:
@@ -127,30 +138,53 @@ def _errors(
     }
 
 
-def _ranking(
-    job: Job, model: Model, test: History, top: int, relevant_from: float | None
-) -> dict[str, Any]:
-    """Average over the users who have a relevant item, judging the lists that they would get."""
-    if relevant_from is not None:
-        test = test.select(test.values >= np.float32(relevant_from - test.origin))
+def judged_lists(
+    job: Job, model: Model, test: History, top: int, ranking: RankingOptions
+) -> tuple[History, Array, Array]:
+    """Return the relevant pairs, their users' lists, and which of those are known. Collective.
+
+    A pair that no list may hold, because its user has had the item, is not relevant.
+    """
+    if isinstance(test, Events):
+        test = test.summed()
+    least = "is above 0"
+    if ranking.relevant_from is not None:
+        test = test.select(test.values >= np.float32(ranking.relevant_from - test.origin))
+        least = f"reaches --relevant-from {ranking.relevant_from:g}"
     elif model.options.implicit:
         test = test.positive()
-    counts = test.user_counts()
-    users, relevant = np.flatnonzero(counts) + test.users.start, counts[counts > 0]
-    lists = best_items(job, model, users, top)[0].columns
-    pairs = test.user_of_each().astype(np.int64) * test.item_count + test.items
-    hits = np.isin(users[:, None] * test.item_count + lists, pairs) & (lists >= 0)
-    gains = 1 / np.log2(2 + np.arange(min(top, test.item_count)))
-    ideal, found = gains.cumsum()[np.minimum(relevant, top) - 1], hits.sum(axis=1)
-    each = found / top, found / relevant, hits @ gains[: hits.shape[1]] / ideal
-    measured, *sums = job.comm.sum(np.array([len(users), *map(np.sum, each)]))
-    if not measured:
-        least = (
-            "is above 0" if relevant_from is None else f"reaches --relevant-from {relevant_from:g}"
-        )
+    if not job.comm.any(len(test.items) > 0):
         raise InputError(f"No test rating {least}, so no list can be measured.")
-    means = dict(zip(("precision", "recall", "ndcg"), sums, strict=True))
-    return {"top": top} | {name: _rounded(total / measured) for name, total in means.items()}
+    if model.history and not ranking.include_seen:
+        test = test.select(~test.among(model.history))
+    lists, known = best_items(job, model, _users(test), Request(top, ranking.include_seen))
+    return test, lists.columns, known
+
+
+def _users(test: History) -> Array:
+    return np.flatnonzero(test.user_counts()) + test.users.start
+
+
+def _with_lists(
+    job: Job, model: Model, figures: dict[str, Any], test: History, top: int,
+    ranking: RankingOptions,
+) -> dict[str, Any]:  # fmt: skip
+    """Add means over the users who have a relevant item: of all, the known, and the unknown."""
+    test, lists, known = judged_lists(job, model, test, top, ranking)
+    popular = most_popular(job, model, _users(test), Request(top, ranking.include_seen))
+    each = judge(lists, test, top)
+    each |= {f"popular_{name}": scores for name, scores in judge(popular, test, top).items()}
+    sums = np.array([np.bincount(known, terms, 2) for terms in (None, *each.values())], float)
+    unknown_sums, known_sums = job.comm.sum(sums).T
+
+    def describe(users: float, *totals: float) -> dict[str, Any]:
+        means = (_rounded(total / users) if users else None for total in totals)
+        return {"top": top, "lists": int(users)} | dict(zip(each, means, strict=True))
+
+    return figures | describe(*(unknown_sums + known_sums)) | {
+        "known": figures["known"] | describe(*known_sums),
+        "unknown": figures["unknown"] | describe(*unknown_sums),
+    }  # fmt: skip
 
 
 def _rounded(figure: float) -> float:

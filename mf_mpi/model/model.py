@@ -1,6 +1,7 @@
 """A trained recommender, and its file. docs/recommender-algorithms.md gives the layout."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass, field
 from io import BytesIO
 from typing import Any
@@ -12,17 +13,32 @@ from lowrank_io.csr import offsets
 from lowrank_io.errors import InputError
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.storage.atomic import PathLike
-from lowrank_io.storage.hdf5 import Json, Shard, Tree, open_tree, read_rows, tree_bytes, write_tree
+from lowrank_io.storage.hdf5 import (
+    Json,
+    Shard,
+    Tree,
+    open_tree,
+    read_rows,
+    read_whole,
+    tree_bytes,
+    write_tree,
+)
 from mf_mpi.data.by_user import History
+from mf_mpi.data.events import Events
 from mf_mpi.data.ids import Ids
 from mf_mpi.data.rating_columns import Reading
 from mf_mpi.data.ratings import Ratings
 from mf_mpi.data.scale import Scale
+from mf_mpi.data.weights import Weighting
+from mf_mpi.model.catalogue import Catalogue
+from mf_mpi.model.event_terms import EventTerms
 from mf_mpi.model.factors import Factors
 from mf_mpi.options import Options
 
 KIND = "mf-mpi model"
 SETTINGS = ("noise", "sparsity", "damping", "user_bias_penalty", "item_bias_penalty")
+# The file's name for each of a history's entries.
+ENTRIES = {"items": "item", "values": "value", "counts": "count", "times": "time"}
 
 
 @dataclass
@@ -43,6 +59,11 @@ class Model:
     history: History | None  # None if left out of the file, or not read
     summary: dict[str, Any] = field(default_factory=dict)
     reading: Reading = field(default_factory=Reading)
+    terms: EventTerms | None = None  # of als, whose history is `Events`
+
+    @functools.cached_property
+    def catalogue(self) -> Catalogue:
+        return Catalogue(self.options, self.scale, self.factors, self.item_counts, self.terms)
 
     @property
     def own_users(self) -> slice:
@@ -52,6 +73,12 @@ class Model:
     def origin(self) -> float:
         """Scores are computed in float32 less this, which is then added in float64."""
         return 0.0 if self.options.implicit else self.scale.origin
+
+    def knows(self, rows: Any) -> Any:
+        """Say which of this rank's users, counted from its first, have taught it anything."""
+        if self.terms:  # one who has returned everything has pairs, but no factors
+            return self.factors.user_factors[rows].any(axis=-1)
+        return self.user_counts[rows] > 0
 
     def codes(self, rows: Ratings) -> tuple[Array, Array]:
         """Return the user and the item of each row; −1 is unknown. Local."""
@@ -72,11 +99,7 @@ class Model:
     def gathered(self) -> "Model":
         """Give every rank the whole model, whose calls are then local. Collective."""
         join, alone, bounds = self.comm.concatenate, Comm(), self.bounds[[0, -1]]
-        counts, history = join(self.user_counts), self.history
-        if history:
-            ratings = join(history.items), join(history.values)
-            starts = offsets(counts)
-            history = History(alone, bounds, len(self.items), starts, *ratings, history.origin)
+        counts, history = join(self.user_counts), self.history and self.history.gathered()
         return dataclasses.replace(
             self, comm=alone, bounds=bounds, user_counts=counts, history=history,
             factors=self.factors.with_users(join),
@@ -91,9 +114,9 @@ class Model:
         bounds, own, rated = _split_users(comm, self.user_counts)
         counts, history = self.user_counts[own], self.history
         if history:
-            ratings = history.items[rated], history.values[rated]
-            starts = offsets(counts)
-            history = History(comm, bounds, len(self.items), starts, *ratings, history.origin)
+            history = history.with_entries(
+                lambda rows: rows[rated], comm=comm, edges=bounds, starts=offsets(counts)
+            )
         return dataclasses.replace(
             self, comm=comm, bounds=bounds, user_counts=counts, history=history,
             factors=self.factors.with_users(lambda rows: rows[own]),
@@ -125,6 +148,8 @@ class Model:
             "implicit_factors": factors.implicit_factors,
             "folded": self.folded_items.astype(np.uint8),
         }
+        if self.terms:
+            items |= {"trend": self.terms.trend, "popularity": self.terms.popularity}
         tree: Tree = {
             "algorithm": self.options.algorithm,
             "offset": factors.offset,
@@ -138,11 +163,11 @@ class Model:
             "users": {name: Shard(rows) for name, rows in users.items()},
             "items": {name: Shard(rows[part]) for name, rows in items.items() if rows is not None},
         }
+        if self.terms:
+            tree["events"] = vars(self.terms.weighting) | {"diagonal": self.terms.diagonal}
         if self.history and not factors_only:
-            tree["ratings"] = {
-                "item": Shard(self.history.items),
-                "value": Shard(self.history.values),
-            }
+            entries = self.history.entries().items()
+            tree["ratings"] = {ENTRIES[name]: Shard(rows) for name, rows in entries}
         return tree
 
     @classmethod
@@ -154,16 +179,20 @@ class Model:
             scale = Scale(**tree["scale"])
             bounds, own, rated = _split_users(comm, counts)
             if "ratings" in tree and (with_ratings or tree["algorithm"] == "knn"):
-                codes, values = (read_rows(tree["ratings"][n], rated) for n in ("item", "value"))
-                history = History(
-                    comm,
-                    bounds,
-                    len(items["id"]),
-                    offsets(counts[own]),
-                    codes,
-                    values,
-                    scale.origin,
+                stored = tree["ratings"]
+                entries = {
+                    k: read_rows(stored[v], rated) for k, v in ENTRIES.items() if v in stored
+                }
+                kind: Any = Events if "counts" in entries else History
+                starts = offsets(counts[own])
+                history = kind(
+                    comm, bounds, len(items["id"]), starts, origin=scale.origin, **entries
                 )
+            terms = None
+            if events := tree.get("events"):
+                events = read_whole(events)
+                diagonal, weighting = events.pop("diagonal"), Weighting(**events)
+                terms = EventTerms(weighting, diagonal, items["trend"], items["popularity"])
             factors = Factors(
                 tree["offset"],
                 read_rows(users["factors"], own),
@@ -182,7 +211,7 @@ class Model:
                 comm, Options(**known), scale, clip,
                 Ids(read_rows(users["id"])), Ids(items["id"]), bounds, counts[own], items["count"],
                 items["folded"].astype(bool), factors, history, tree["summary"],
-                Reading(**tree.get("reading", {})),
+                Reading(**tree.get("reading", {})), terms,
             )  # fmt: skip
 
 

@@ -23,6 +23,8 @@ from mf_mpi.model.model import Model
 
 # The similarities in one batch. Each takes 16 bytes; more save passes over the ratings.
 SIMILARITIES = 2**22
+# Users who have rated less than this share of the items between them are listed for one by one.
+FEW_RATED = 0.5
 # Every rating of a usual scale is a whole number of these parts of its range.
 PARTS = 25_200
 
@@ -32,6 +34,7 @@ class Neighbours:
         """Collective."""
         assert model.history is not None
         self._job, self._options, self._scale = job, model.options, model.scale
+        self._item_count = len(model.items)
         history = model.history.transposed(job) if model.options.user_based else model.history
         scale = model.scale
         low, high = min(scale.low, model.clip[0]), max(scale.high, model.clip[1])  # see `tamed`
@@ -74,6 +77,29 @@ class Neighbours:
             answer(batch)
         return routing.from_owners(estimates)
 
+    def estimate_all(self, users: Array) -> Array:
+        """Like `estimate`, with a row of all items for each of some local users. Collective."""
+        comm, history, width = self._job.comm, self._history, self._item_count
+        if not self._options.user_based:
+            rows = users - history.users.start
+            owns = [slice(*history.starts[row : row + 2]) for row in rows]
+            if comm.sum(sum(own.stop - own.start for own in owns)) < width * FEW_RATED:
+                asked = comm.allgather([(history.items[o], history.values[o]) for o in owns])
+                estimates = [[self._from_rated(*rated) for rated in rank] for rank in asked]
+                return np.array(estimates[comm.rank], np.float32).reshape(-1, width)
+        items = np.arange(width, dtype=np.int32)
+        return self.estimate(users.repeat(width), np.tile(items, len(users))).reshape(-1, width)
+
+    def _from_rated(self, items: Array, ratings: Array) -> Array:
+        """Similarity is symmetric, so the rows of one user's items serve for all targets."""
+        options, width = self._options, self._item_count
+        nearest, votes = np.zeros((2, width, min(options.k, len(items))), np.float32)
+        found = np.zeros(width, np.int64)
+        for batch in tiles(len(items), max(1, SIMILARITIES // width)):
+            weights = self._similarities(self._history, items[batch])
+            _collect(weights, ratings[batch], nearest, votes, found)
+        return _means(nearest, votes, found, options.min_k, self._scale.mean - self._history.origin)
+
     def _similarities(self, history: History, targets: Array) -> Array:
         sums = np.zeros((len(targets), history.item_count, 2))
 
@@ -83,8 +109,7 @@ class Neighbours:
             _compare(history.starts, history.items, self._levels, slots, sums)
 
         self._job.threads.split(compare, len(targets))
-        common, squares = self._job.comm.sum(sums).transpose(2, 0, 1)
-        return (common / np.maximum(1, common + squares / self._star**2)).astype(np.float32)
+        return _weights(self._job.comm.sum(sums), self._star)
 
 
 @compiled()
@@ -101,26 +126,69 @@ def _compare(starts: Array, items: Array, values: Array, slots: Array, sums: Arr
 
 
 @compiled()
+def _weights(sums: Array, star: float) -> Array:
+    weights = np.zeros(sums.shape[:2], np.float32)
+    for row in range(len(sums)):
+        for item in range(sums.shape[1]):
+            common, squares = sums[row, item, 0], sums[row, item, 1]
+            if common:
+                weights[row, item] = common / (common + squares / star**2)
+    return weights
+
+
+@compiled()
 def _vote(
     starts: Array, items: Array, values: Array, weights: Array, users: Array, slots: Array,
     k: int, min_k: int, mean: float,
 ) -> Array:  # fmt: skip
-    """Of neighbours with equal weights, the earlier rating counts."""
     estimates = np.zeros(len(users), np.float32)
     nearest, votes = np.zeros(k, np.float32), np.zeros(k, np.float32)
     for pair in range(len(users)):
         found, row = 0, weights[slots[pair]]
         for n in range(starts[users[pair]], starts[users[pair] + 1]):
-            weight = row[items[n]]
-            if weight > (nearest[k - 1] if found == k else 0):
-                place, found = min(found, k - 1), min(found + 1, k)
-                while place and nearest[place - 1] < weight:
-                    nearest[place], votes[place] = nearest[place - 1], votes[place - 1]
-                    place -= 1
-                nearest[place], votes[place] = weight, values[n]
-        total = weighted = 0.0
-        for place in range(found):
-            total += nearest[place]
-            weighted += np.float64(nearest[place]) * votes[place]
-        estimates[pair] = weighted / total if found >= min_k else mean
+            found = _admit(nearest, votes, found, row[items[n]], values[n])
+        estimates[pair] = _mean(nearest, votes, found, min_k, mean)
     return estimates
+
+
+@compiled(_nrt=False)
+def _collect(weights: Array, ratings: Array, nearest: Array, votes: Array, found: Array) -> None:
+    """Offer each rating, with its row of weights, to every target."""
+    for n in range(len(ratings)):
+        for target in range(len(found)):
+            weight = weights[n, target]
+            if weight:
+                found[target] = _admit(
+                    nearest[target], votes[target], found[target], weight, ratings[n]
+                )
+
+
+@compiled()
+def _means(nearest: Array, votes: Array, found: Array, min_k: int, mean: float) -> Array:
+    estimates = np.empty(len(found), np.float32)
+    for target in range(len(found)):
+        estimates[target] = _mean(nearest[target], votes[target], found[target], min_k, mean)
+    return estimates
+
+
+@compiled(_nrt=False, forceinline=True)
+def _admit(nearest: Array, votes: Array, found: int, weight: float, rating: float) -> int:
+    """Keep the heaviest neighbours in order, and count them. Of equals, the earlier stays."""
+    k = len(nearest)
+    if weight <= (nearest[k - 1] if found == k else 0):
+        return found
+    place = min(found, k - 1)
+    while place and nearest[place - 1] < weight:
+        nearest[place], votes[place] = nearest[place - 1], votes[place - 1]
+        place -= 1
+    nearest[place], votes[place] = weight, rating
+    return min(found + 1, k)
+
+
+@compiled(_nrt=False, forceinline=True)
+def _mean(nearest: Array, votes: Array, found: int, min_k: int, mean: float) -> float:
+    total = weighted = 0.0
+    for place in range(found):
+        total += nearest[place]
+        weighted += np.float64(nearest[place]) * votes[place]
+    return weighted / total if found >= min_k else mean

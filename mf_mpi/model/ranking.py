@@ -7,15 +7,53 @@ from typing import Any
 import numpy as np
 
 from lowrank_io.arrays import Array, tiles
+from lowrank_io.csr import joined_ranges, offsets
 from lowrank_io.errors import InputError, did_you_mean
 from lowrank_io.job import Job
+from lowrank_io.runtime.jit import compiled
+from mf_mpi.data.events import Events
 from mf_mpi.data.routing import Routing
+from mf_mpi.model.explanations import REASONS, explain_users
 from mf_mpi.model.model import Model
 from mf_mpi.model.neighbours import Neighbours
-from mf_mpi.model.top_k import Barred, Top, top_of_product
+from mf_mpi.model.top_k import Seen, Top, empty_heaps, top_of_product
 
 ROWS_PER_BLOCK = 2**18  # of output, whose ids are text
 NEIGHBOUR_PAIRS = 2**22  # that knn scores at once, on all ranks together
+
+
+@dataclass
+class Request:
+    """What the lists may hold."""
+
+    length: int
+    include_seen: bool = False
+    allowed: Array | None = None  # a flag for each item; None is all
+
+    def bias(self, model: Model) -> Array:
+        """Return a copy of the items' biases, with −∞ for those that no list may hold."""
+        bias = model.catalogue.bias
+        return bias.copy() if self.allowed is None else np.where(self.allowed, bias, -np.inf)
+
+
+def allowed_items(model: Model, items: Any, exclude: Any) -> Array | None:
+    """Flag the `items` that are not in `exclude`. Ids that the model lacks are ignored. Local."""
+    if items is None and exclude is None:
+        return None
+    allowed = np.full(len(model.items) + 1, items is None)  # the last is for the code −1
+    for ids, flag in ((items, True), (exclude, False)):
+        if ids is not None:
+            allowed[model.items.find(ids)] = flag
+    return allowed[:-1]
+
+
+def warn_of_strange_items(job: Job, model: Model, name: str, ids: Any) -> None:
+    """A filter or a basket of which the model knows nothing is likely spelled otherwise. Local."""
+    if ids is not None and len(codes := model.items.find(ids)) and (codes < 0).all():
+        job.progress.warn(
+            f"The model knows none of the items in {name}. Check how they are spelled: it has item "
+            f"{str(model.items.texts[0])!r}."
+        )
 
 
 @dataclass
@@ -28,6 +66,7 @@ class Lists:
     top: Top
     known: Array | None = None
     origin: float = 0.0  # of the known askers' scores
+    reasons: Array | None = None  # for each place of each list, the past items behind it, or −1
 
     def columns(
         self, rows: slice = slice(None), spell: Callable[[Array, Array], Any] = np.take
@@ -45,6 +84,10 @@ class Lists:
             columns["known"] = self.known[rows][asker]
             if self.origin:
                 columns["score"] = columns["score"] + self.origin * columns["known"]
+        if self.reasons is not None:
+            ids = np.append(self.item_ids, "")
+            for number, codes in enumerate(self.reasons[rows][listed].T, 1):
+                columns[f"because_{number}"] = spell(ids, codes % len(ids))
         return columns
 
     def blocks(self) -> Iterator[dict[str, Array]]:
@@ -52,40 +95,57 @@ class Lists:
         return map(self.columns, tiles(max(1, len(self.askers)), size))
 
 
-def recommend(job: Job, model: Model, user_ids: Array | None, length: int) -> Lists:
+def recommend(
+    job: Job, model: Model, user_ids: Array | None, request: Request, explain: bool = False
+) -> Lists:
     """List items for this rank's `user_ids`, or with None for all users. Collective."""
+    routing, reasons = None, None
     if user_ids is None:
         own = model.own_users
-        user_ids = model.users.texts[own]
-        top, known = best_items(job, model, np.arange(own.start, own.stop), length)
+        user_ids, users = model.users.texts[own], np.arange(own.start, own.stop)
     else:
-        users = model.users.codes(user_ids)
-        routing = Routing(job.comm, model.bounds, users)
-        top, known = best_items(job, model, routing.to_owners(users), length)
+        codes = model.users.codes(user_ids)
+        routing = Routing(job.comm, model.bounds, codes)
+        users = routing.to_owners(codes)
+    top, known = best_items(job, model, users, request)
+    if explain:
+        reasons = np.full((*top.columns.shape, REASONS), -1, np.int32)
+        reasons[known] = explain_users(job, model, users[known], top.columns[known])
+    if routing:
         top = Top(routing.from_owners(top.columns), routing.from_owners(top.scores))
         known = routing.from_owners(known)
-    return Lists(("user", "item"), user_ids, model.items.texts, top, known, model.origin)
+        reasons = None if reasons is None else routing.from_owners(reasons)
+    return Lists(("user", "item"), user_ids, model.items.texts, top, known, model.origin, reasons)
 
 
-def best_items(job: Job, model: Model, users: Array, length: int) -> tuple[Top, Array]:
-    """List unrated items for some of this rank's users, and say which are known. Collective.
+def best_items(job: Job, model: Model, users: Array, request: Request) -> tuple[Top, Array]:
+    """List items for some of this rank's users, and say which are known. Collective.
 
-    Any other code gets the most rated items, with their numbers of ratings as scores.
+    Any other code gets the most popular items, with their popularity as scores.
     """
-    length = _affordable(job, len(users), min(length, len(model.items)))
-    if model.history is None:
+    length = _affordable(job, len(users), min(request.length, len(model.items)))
+    if model.history is None and not request.include_seen:
         job.progress.warn("The model stores no ratings, so the lists may hold rated items.")
     rows = users - model.own_users.start
     known = (rows >= 0) & (rows < len(model.user_counts))
-    known[known] = model.user_counts[rows[known]] > 0
-    top = _personal(job, model, rows[known], length)
+    known[known] = model.knows(rows[known])
+    top = _personal(job, model, rows[known], request, length)
     if known.all():
         return top, known
-    popular = np.argsort(-model.item_counts, kind="stable")[:length]
-    counts, every = model.item_counts[popular], Top.empty(len(users), length)
-    every.columns[:], every.scores[:] = np.where(counts, popular, -1), counts
+    every, catalogue = Top.empty(len(users), length), model.catalogue
+    popular = _first_unseen(model, users[~known], catalogue.popular(request.bias(model)), request)
+    every.columns[~known], every.scores[~known] = popular, catalogue.popularity[popular]
     every.columns[known], every.scores[known] = top.columns, top.scores
     return every, known
+
+
+def most_popular(job: Job, model: Model, users: Array, request: Request) -> Array:
+    """List the items with the most users, which any model should beat. Collective."""
+    counts = model.item_counts
+    if model.options.implicit and model.history:
+        counts = model.history.positive().item_counts()
+    order = np.argsort(-counts, kind="stable")
+    return _first_unseen(model, users, order[counts[order] > 0], request)
 
 
 def similar(job: Job, model: Model, item_ids: Array | None, length: int) -> Lists:
@@ -94,11 +154,7 @@ def similar(job: Job, model: Model, item_ids: Array | None, length: int) -> List
     `item_ids` is the same on all ranks, or None for all items.
     """
     factors, ids = model.factors.item_factors, model.items.texts
-    if not factors.shape[1]:
-        raise InputError(
-            f"A {model.options.algorithm} model has no item factors to compare. Train with "
-            "--algorithm svd or bpr."
-        )
+    model.catalogue.require_factors("to compare")
     items = np.arange(len(ids), dtype=np.int32)
     if item_ids is not None:
         items = model.items.codes(item_ids)
@@ -110,7 +166,7 @@ def similar(job: Job, model: Model, item_ids: Array | None, length: int) -> List
     length = _affordable(job, len(items), min(length, len(ids)))
     norms = np.linalg.norm(factors.astype(np.float64), axis=1, keepdims=True)
     directions = (factors / np.where(norms, norms, 1)).astype(np.float32)
-    itself = Barred(np.arange(len(items)), np.arange(len(items)) + 1, items)
+    itself = Seen(np.arange(len(items)), np.arange(len(items)) + 1, items)
     bias = np.zeros(len(ids), np.float32)
     top = top_of_product(job.threads, directions[items], directions, bias, itself, length)
     np.clip(top.scores, -1, 1, out=top.scores)
@@ -122,28 +178,65 @@ def _affordable(job: Job, lists: int, length: int) -> int:
     return length
 
 
-def _personal(job: Job, model: Model, rows: Array, length: int) -> Top:
-    factors, history, none = model.factors, model.history, np.zeros(len(rows), np.int64)
-    rated = Barred(none, none, np.empty(0, np.int32))
-    if history:
-        rated = Barred(history.starts[rows], history.starts[rows + 1], history.items)
-    bias = np.where(model.item_counts, factors.item_bias, -np.inf)
+def _seen(model: Model, users: Array, request: Request) -> Seen:
+    """Return what some users may not get again; those of other ranks, and −1, have had nothing."""
+    seen, history = Seen.nothing(len(users)), model.history
+    if history and not request.include_seen:
+        rows = users - model.own_users.start
+        own = (rows >= 0) & (rows < len(model.user_counts))
+        seen.starts[own], seen.stops[own] = history.starts[rows[own]], history.starts[rows[own] + 1]
+        seen.columns = history.items
+    return seen
+
+
+def _personal(job: Job, model: Model, rows: Array, request: Request, length: int) -> Top:
+    factors, users, bias = model.factors, rows + model.own_users.start, request.bias(model)
+    seen = _seen(model, users, request)
+    if request.include_seen and model.terms and isinstance(history := model.history, Events):
+        sizes = model.user_counts[rows]
+        places, starts = joined_ranges(history.starts[rows], sizes), offsets(sizes)
+        bonus = model.options.repeat_weight * model.terms.weighting.events(history, places)
+        seen = Seen(starts[:-1], starts[1:], history.items[places], bonus)
     if model.options.algorithm == "knn":
-        return _by_neighbours(job, model, rows + model.own_users.start, bias, rated, length)
+        return _by_neighbours(job, model, users, bias, seen, length)
     left = factors.user_factors[rows]
-    top = top_of_product(job.threads, left, factors.item_factors, bias, rated, length)
+    top = top_of_product(job.threads, left, factors.item_factors, bias, seen, length)
     top.scores += (factors.offset - model.origin + factors.user_bias[rows])[:, None]
     return top
 
 
 def _by_neighbours(
-    job: Job, model: Model, users: Array, bias: Array, rated: Barred, length: int
+    job: Job, model: Model, users: Array, bias: Array, seen: Seen, length: int
 ) -> Top:
     neighbours, top = Neighbours(job, model), Top.empty(len(users), length)
-    items = np.arange(len(model.items), dtype=np.int32)
-    size = max(1, NEIGHBOUR_PAIRS // (len(items) * job.comm.size))
+    size = max(1, NEIGHBOUR_PAIRS // (len(bias) * job.comm.size))
     for rows in tiles(job.comm.max(len(users)), size):
-        some = users[rows].astype(np.int32)
-        scores = neighbours.estimate(some.repeat(len(items)), np.tile(items, len(some)))
-        top.offer(rows, scores.reshape(-1, len(items)) + bias, 0, rated)
+        scores = neighbours.estimate_all(users[rows].astype(np.int32)) + bias
+        heaps = empty_heaps(len(scores), length)
+        seen.offer(rows, scores, 0, heaps)
+        top.fill(rows, heaps)
     return top
+
+
+def _first_unseen(model: Model, users: Array, order: Array, request: Request) -> Array:
+    seen = _seen(model, users, request)
+    lists = np.full((len(users), min(request.length, len(model.items))), -1, np.int32)
+    _skip_seen(order, seen.starts, seen.stops, seen.columns, len(model.items), lists)
+    return lists
+
+
+@compiled()
+def _skip_seen(
+    order: Array, starts: Array, stops: Array, seen: Array, item_count: int, lists: Array
+) -> None:
+    holder = np.full(item_count, -1)
+    for row in range(len(lists)):
+        for item in seen[starts[row] : stops[row]]:
+            holder[item] = row
+        place = 0
+        for item in order:
+            if place == lists.shape[1]:
+                break
+            if holder[item] != row:
+                lists[row, place] = item
+                place += 1

@@ -11,6 +11,7 @@ from lowrank_io.job import Job
 from lowrank_io.storage.checkpoint import Checkpoint
 from mf_mpi.data.by_user import History
 from mf_mpi.data.dataset import Dataset, lined_up
+from mf_mpi.data.events import Events
 from mf_mpi.data.ratings import Ratings
 from mf_mpi.data.scale import Scale, tamed
 from mf_mpi.dsgd.descent import Descent
@@ -21,6 +22,7 @@ from mf_mpi.model.factors import Factors
 from mf_mpi.model.model import Model
 from mf_mpi.options import Options, check, resolve
 from mf_mpi.training.dry_run import balance, training_bytes
+from mf_mpi.training.events import EventTrainer, warn_of_idle_ranks
 
 # With this many items a user, it pays to turn the ratings round so that the users travel.
 ITEMS_PER_USER_TO_TRANSPOSE = 4
@@ -42,13 +44,19 @@ def require_ratings(data: Dataset, options: Options) -> None:
     if not data.rated and not options.implicit:
         raise InputError(
             f"The data has users and items but no ratings, which {options.algorithm} needs. Name "
-            "their column with --rating, or use --algorithm bpr."
+            "their column with --rating, or use --algorithm als."
         )
 
 
 def learnable(history: History, options: Options) -> History:
     """Return the ratings that the algorithm learns from. Local."""
     return history.positive() if options.implicit else history
+
+
+def _summed(data: Dataset) -> Dataset:
+    if isinstance(data.history, Events):
+        return dataclasses.replace(data, history=data.history.summed())
+    return data
 
 
 def _mean_rmse(problem: Problem, probe: Probe) -> float:
@@ -61,24 +69,32 @@ def _mean_rmse(problem: Problem, probe: Probe) -> float:
 class Trainer:
     """Trains on one data set any number of times, and lays it out only once. Collective."""
 
-    def __init__(self, job: Job, data: Dataset, validation: Ratings | None = None) -> None:
-        self._data, self._validation = data, None
+    def __init__(
+        self, job: Job, data: Dataset, validation: Ratings | None = None, forecast: bool = True
+    ) -> None:
+        """`forecast` says that the model is meant for events later than these."""
+        self._log, self._forecast = data.history, forecast
+        events = isinstance(data.history, Events)
+        with job.stage("partition"):
+            self._data, self._validation = _summed(data), None
+        self._events: EventTrainer | None = None
         self._problem: Problem | None = None
         self._layout: tuple[Any, ...] = ()
-        history = data.history
+        history = self._data.history
         self._item_counts = history.item_counts()
         with job.stage("partition"):
             self._tame, self._wild = tamed(history)
             self._tame_scale = Scale.measure(self._tame)
             if validation is not None:
-                self._validation = lined_up(
-                    job, validation, data.users, data.items, history.edges, history.origin
-                )
+                ids = data.users, data.items
+                held = lined_up(job, validation, *ids, history.edges, history.origin, events)
+                self._validation = _summed(held)
 
     def train(self, job: Job, options: Options, checkpoint: Checkpoint | None = None) -> Model:
         """`options` have been through `seeded`. A search passes its part of the checkpoint."""
         data, history, validated = self._data, self._data.history, self._validation is not None
-        options, users = resolve(options, validated), history.user_counts()
+        shape, users = (history.user_count, history.item_count), history.user_counts()
+        options, terms = resolve(options, validated, *shape), None
         require_ratings(data, options)
         self._taming = bool(self._wild) and options.unit_free and not options.implicit
         self._scale, notes = self._tame_scale, data.notes
@@ -87,9 +103,9 @@ class Trainer:
             notes = [*notes, f"Learned {many(self._wild, 'rating')} far from the rest as {ends}."]
         elif self._wild:
             self._scale = Scale.measure(history)
-        shape = len(history.items), len(users), history.item_count
+        cells = len(history.block_users()) * history.blocks
         job.require_memory(
-            training_bytes(options, *shape, len(history.block_users()) * history.blocks, validated),
+            training_bytes(options, len(self._log.items), len(users), shape, cells, validated),
             "Training",
             "Run on more nodes, or lower --n-factors.",
         )
@@ -98,20 +114,41 @@ class Trainer:
                 raise InputError("knn has no epochs to stop, so it takes no --validation-frame.")
             factors = Factors.flat(self._scale.mean, len(users), history.item_count)
             figures: dict[str, Any] = {"epochs": 0}
+        elif options.algorithm == "als":
+            events = self._event_trainer(job, options)
+            fit = events.train(job, options, checkpoint or self._checkpoint(job, options))
+            options, factors, terms, figures = fit.options, fit.factors, fit.terms, fit.figures
+            history = events.pairs
         else:
             factors, figures = self._descend(job, options, checkpoint)
+            history = history.plain() if isinstance(history, Events) else history
         low, high = options.rating_scale or (self._scale.low, self._scale.high)
+        scale = dataclasses.replace(self._scale, origin=history.origin)
         folded = np.zeros(history.item_count, bool)
         model = Model(
-            job.comm, options, self._scale, (float(low), float(high)), data.users, data.items,
+            job.comm, options, scale, (float(low), float(high)), data.users, data.items,
             history.bounds, users, self._item_counts, folded, factors, history,
-            reading=data.reading,
+            reading=data.reading, terms=terms,
         )  # fmt: skip
         if figures.get("no_signal"):
             notes = [*notes, NO_SIGNAL]
             job.progress.warn(NO_SIGNAL)
         model.summary = model.outline() | figures | {"repeats": data.repeats, "notes": notes}
         return model
+
+    def _event_trainer(self, job: Job, options: Options) -> EventTrainer:
+        if self._events is None:
+            held = Events.of(self._held_out(job, options)) if self._validation else None
+            logs = Events.of(self._log), Events.of(self._data.history)
+            self._events = EventTrainer(*logs, held, self._forecast)
+        return self._events
+
+    def _checkpoint(self, job: Job, options: Options) -> Checkpoint:
+        def identity() -> dict[str, Any]:
+            validation = self._validation and self._validation.history.fingerprint()
+            return options.applicable() | {"data": [self._log.fingerprint(), validation]}
+
+        return Checkpoint.open(job.checkpoint_file, identity)
 
     def _descend(
         self, job: Job, options: Options, checkpoint: Checkpoint | None
@@ -125,28 +162,21 @@ class Trainer:
             rule = rule_type(job, problem, options)
             probe = None
             if self._validation:
-                probe = rule.probe(self._held_out(job, options, problem, turned))
+                pairs = self._held_out(job, options)
+                probe = rule.probe(
+                    pairs.transposed(job, problem.history.edges) if turned else pairs
+                )
             elif problem.held_share:
                 probe = rule.grid(0).held_out()
         blocks, loads = problem.history.blocks, job.comm.allgather(len(problem.history.items))
-        if job.comm.size > blocks:
-            job.progress.warn(
-                f"The grid has {blocks} blocks a side, so {job.comm.size - blocks} of "
-                f"{job.comm.size} ranks are idle. Use fewer ranks, or raise --blocks."
-            )
-
+        warn_of_idle_ranks(job, blocks)
         held = job.comm.sum(len(probe.entries)) if probe else 0
-
-        def identity() -> dict[str, Any]:
-            validation = self._validation and self._validation.history.fingerprint()
-            return options.applicable() | {"data": [history.fingerprint(), validation]}
-
         schedule = rule.schedule().planned(options.n_epochs, held)
         descent = Descent(
             job, rule, schedule, lambda: rule.start(problem.user_counts, problem.item_counts),
             probe, validated=self._validation is not None,
         )  # fmt: skip
-        factors = descent.run(checkpoint or Checkpoint.open(job.checkpoint_file, identity))
+        factors = descent.run(checkpoint or self._checkpoint(job, options))
         if turned:
             factors = factors.with_users(job.comm.concatenate).transposed()
             factors = factors.with_users(lambda rows: rows[history.users].copy())
@@ -182,7 +212,7 @@ class Trainer:
             self._layout = layout
         return self._problem
 
-    def _held_out(self, job: Job, options: Options, problem: Problem, turned: bool) -> History:
+    def _held_out(self, job: Job, options: Options) -> History:
         """Return the validation ratings whose user and item are known."""
         assert self._validation is not None
         require_ratings(self._validation, options)
@@ -194,8 +224,8 @@ class Trainer:
             raise InputError("No pair of the validation data has a known user and a known item.")
         own = known.users.stop - known.users.start
         held = dataclasses.replace(
-            known, starts=held.starts[: own + 1], items=held.items, values=held.values
+            held, edges=known.edges, item_count=known.item_count, starts=held.starts[: own + 1]
         )
         if options.unit_free and not options.implicit:
             held = tamed(held)[0]
-        return held.transposed(job, problem.history.edges) if turned else held
+        return held

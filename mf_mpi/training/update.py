@@ -1,8 +1,10 @@
-"""Folding new ratings into a model.
+"""Folding new ratings or events into a model.
 
-The model's own update rule runs on the ratings that matter, with every other row frozen. A user
-with a new or changed rating learns again from their whole history. So does an item that came with
-this update or an earlier one; the items of the first training never move.
+Gradient descent runs the model's own update rule on the ratings that matter, with every other row
+frozen. A user with a new or changed rating learns again from their whole history. So does an item
+that came with this update or an earlier one; the items of the first training never move.
+
+ALS adds the events to its pairs, moves its present on, and sweeps once more over all rows.
 """
 
 import dataclasses
@@ -14,7 +16,8 @@ from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.storage.checkpoint import Checkpoint
 from mf_mpi.data.by_user import History, by_user
-from mf_mpi.data.dataset import lined_up
+from mf_mpi.data.dataset import Dataset, lined_up
+from mf_mpi.data.events import Events
 from mf_mpi.data.ratings import Ratings
 from mf_mpi.data.routing import redistribute
 from mf_mpi.data.scale import Scale, extremes, tamed
@@ -22,6 +25,8 @@ from mf_mpi.dsgd.descent import Descent
 from mf_mpi.dsgd.problem import Problem
 from mf_mpi.dsgd.rules.by_name import RULES
 from mf_mpi.model.model import Model
+from mf_mpi.training.dry_run import training_bytes
+from mf_mpi.training.events import continued
 from mf_mpi.training.fit import learnable, require_ratings
 from mf_mpi.training.swapped import refuse_swapped
 
@@ -37,31 +42,19 @@ def update(job: Job, model: Model, ratings: Ratings) -> Model:
             "full model."
         )
     refuse_swapped(model, ratings)
-    need = UPDATE_BYTES_PER_RATING * (len(model.history.items) + len(ratings))
+    options, size = model.options, len(model.history.items) + len(ratings)
+    need = UPDATE_BYTES_PER_RATING * size
+    if model.terms:
+        shape = len(model.users), len(model.items)
+        need = training_bytes(options, size, len(model.user_counts), shape, 0, False)
     job.require_memory(need, "The update", "Run on more nodes.")
-    data = lined_up(job, ratings, model.users, model.items, model.bounds, model.scale.origin)
-    require_ratings(data, model.options)
-    news = _news(model.history, data.history)
-    merged = model.history.merged(job, news)
-    own, items = len(merged.starts) - 1, merged.item_count
-    clip, options = model.clip, model.options
-    learned = tamed(merged)[0] if options.unit_free and not options.implicit else merged
-    if options.rating_scale is None:
-        low, high = (merged.origin + end for end in extremes(job.comm, learned.values))
-        clip = min(low, clip[0]), max(high, clip[1])
-    factors = model.factors.with_users(lambda rows: _padded(rows, own))
-    updated = dataclasses.replace(
-        model, clip=clip, users=data.users, items=data.items, bounds=merged.bounds, history=merged,
-        user_counts=merged.user_counts(), item_counts=merged.item_counts(),
-        folded_items=_padded(model.folded_items, items, True),
-        factors=factors.with_items(lambda rows: _padded(rows, items)),
-    )  # fmt: skip
-    touched, news_counts = news.user_counts() > 0, news.item_counts()
-    if options.algorithm != "knn" and news_counts.any():
-        _fold_in(job, updated, learned, touched, updated.folded_items & (news_counts > 0))
+    ids, origin = (model.users, model.items), model.scale.origin
+    data = lined_up(job, ratings, *ids, model.bounds, origin, options.implicit)
+    require_ratings(data, options)
+    updated, news = (_add_events if model.terms else _add_ratings)(job, model, data)
     change = {
-        "changed_ratings": int(news_counts.sum()),
-        "changed_users": job.comm.sum(int(touched.sum())),
+        "changed_ratings": job.comm.sum(len(news.items)),
+        "changed_users": job.comm.sum(int(np.count_nonzero(news.user_counts()))),
         "new_users": len(data.users) - len(model.users),
         "new_items": len(data.items) - len(model.items),
         "notes": data.notes,
@@ -71,19 +64,80 @@ def update(job: Job, model: Model, ratings: Ratings) -> Model:
     return updated
 
 
+def _add_ratings(job: Job, model: Model, data: Dataset) -> tuple[Model, History]:
+    """Return the new model, and the ratings that were news to it."""
+    assert model.history is not None
+    given = data.history.summed() if isinstance(data.history, Events) else data.history
+    news, options = _news(model.history, given), model.options
+    merged = model.history.merged(job, news)
+    updated = _extended(model, data, merged)
+    learned = tamed(merged)[0] if options.unit_free and not options.implicit else merged
+    if options.rating_scale is None:
+        low, high = (merged.origin + end for end in extremes(job.comm, learned.values))
+        updated.clip = min(low, model.clip[0]), max(high, model.clip[1])
+    touched, rated = news.user_counts() > 0, news.item_counts() > 0
+    if options.algorithm != "knn" and rated.any():
+        _fold_in(job, updated, learned, touched, updated.folded_items & rated)
+    return updated, news
+
+
+def _add_events(job: Job, model: Model, data: Dataset) -> tuple[Model, History]:
+    """Return the new model, and the events that were news to it."""
+    old, news, terms = model.history, data.history, model.terms
+    assert isinstance(old, Events) and isinstance(news, Events) and terms
+    if old.times is not None and news.times is None:
+        news = dataclasses.replace(news, times=np.full(len(news.items), terms.weighting.now))
+        data.notes.append("The events have no times, and are taken to be as late as any.")
+    elif old.times is not None:
+        counted = _counted(old, news)
+        if count := job.comm.sum(int(counted.sum())):
+            news = news.select(~counted)
+            data.notes.append(
+                f"Left out {count:,} events as counted already: the model has one of the same user "
+                "and item that is no earlier."
+            )
+    updated = _extended(model, data, old.followed_by(news).summed())
+    if job.comm.any(len(news.items) > 0):
+        assert isinstance(updated.history, Events)
+        trend = _padded(terms.trend, len(data.items), 1)
+        updated.factors, updated.terms = continued(
+            job, updated.history, model.options, updated.factors, trend
+        )
+    return updated, news
+
+
+def _counted(old: Events, news: Events) -> Array:
+    """Flag the events that are no later than the latest of their pair in the model. Local."""
+    old, counted = old.select(old.among(news)), news.among(old)
+    assert old.times is not None and news.times is not None
+    keys = old.keys(news.item_count)
+    order = keys.argsort()
+    held = order[keys.searchsorted(news.keys()[counted], sorter=order)]
+    counted[counted] = news.times[counted] <= old.times[held]
+    return counted
+
+
+def _extended(model: Model, data: Dataset, history: History) -> Model:
+    """Return the model with a longer history, and rows of zeros for its new ids."""
+    own, items = len(history.starts) - 1, history.item_count
+    factors = model.factors.with_users(lambda rows: _padded(rows, own))
+    return dataclasses.replace(
+        model, users=data.users, items=data.items, bounds=history.bounds, history=history,
+        user_counts=history.user_counts(), item_counts=history.item_counts(),
+        folded_items=_padded(model.folded_items, items, True),
+        factors=factors.with_items(lambda rows: _padded(rows, items)),
+    )  # fmt: skip
+
+
 def _padded(rows: Array, length: int, fill: float = 0) -> Array:
     return np.concatenate([rows, np.full((length - len(rows), *rows.shape[1:]), fill, rows.dtype)])
 
 
 def _news(old: History, given: History) -> History:
     """Drop the given ratings that the model holds already. Local."""
-
-    def keys(history: History) -> Array:
-        return history.user_of_each().astype(np.int64) * given.item_count + history.items
-
-    counts = old.user_counts()
-    old = old.select((given.user_counts()[: len(counts)] > 0).repeat(counts))
-    _, at_old, at_given = np.intersect1d(keys(old), keys(given), True, return_indices=True)
+    old = old.select(old.among(given))
+    keys = old.keys(given.item_count), given.keys()
+    _, at_old, at_given = np.intersect1d(*keys, True, return_indices=True)
     fresh = np.ones(len(given.items), bool)
     fresh[at_given] = old.values[at_old] != given.values[at_given]
     return given.select(fresh)

@@ -10,13 +10,16 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 
-from mf_mpi import BPR, KNN, NMF, SGD, SVD, Baseline, Frame, SVDpp, cross_validate, load
+from mf_mpi import ALS, BPR, KNN, NMF, SGD, SVD, Baseline, Frame, SVDpp, cross_validate, load
 from tests.mf_mpi.helpers import FACTORS, planted
 
 SAMPLE = planted()
 TRAINING, TEST = SAMPLE.split()
 SMALL = {"n_factors": FACTORS, "n_epochs": 6, "seed": 1}
-ESTIMATORS = [kind(**SMALL) for kind in (SVD, SGD, SVDpp, NMF, BPR)] + [Baseline(seed=1), KNN(k=9)]
+ESTIMATORS = [kind(**SMALL) for kind in (SVD, ALS, SGD, SVDpp, NMF, BPR)] + [
+    Baseline(seed=1),
+    KNN(k=9),
+]
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda estimator: estimator.algorithm)

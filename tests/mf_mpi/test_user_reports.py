@@ -124,10 +124,10 @@ def test_a_user_whose_ratings_are_all_zero():
 
 @pytest.mark.parametrize("estimator", [svd(), NMF(n_factors=FACTORS)])
 @pytest.mark.parametrize("value", [0, 3])
-def test_equal_ratings_predict_themselves_and_suggest_bpr(estimator, value):
+def test_equal_ratings_predict_themselves_and_suggest_als(estimator, value):
     estimator.fit(TRAINING.pairs, np.full(len(TRAINING.pairs), value))
     assert np.all(estimator.predict(TEST.pairs) == value)
-    assert any("bpr" in note for note in estimator.summary_["notes"])
+    assert any("--algorithm als" in note for note in estimator.summary_["notes"])
 
 
 def test_one_seed_gives_the_same_bits_on_any_threads():

@@ -100,7 +100,9 @@ def test_a_dry_run_plans_and_writes_nothing(files):
     [
         ("train absent.csv --model model.h5", "absent.csv", 2),
         ("train bad.csv --model model.h5", "line 3", 3),
-        ("train pairs.csv --model model.h5", "--algorithm bpr", 2),
+        ("train pairs.csv --model model.h5 --algorithm svd", "--algorithm als", 2),
+        ("train train.csv --model model.h5 --half-life 7", "does not apply to svd", 0),
+        ("recommend model.h5 --users 1 --basket 2", "only one of", 0),
         ("train train.csv --model model.h5 --n-factors 0", "--n-factors", 0),
         ("train train.csv --model model.h5 --k 5", "does not apply to svd", 0),
         ("tune train.csv --model model.h5 --metric auc", "--metric", 0),

@@ -120,7 +120,7 @@ def test_times(files):
 
 @pytest.mark.parametrize(
     ("values", "hint"),
-    [([0, 0, 0, 8], "--na-values 0"), ([1] * 50 + [900], "counts"), ([1, 1], "bpr")],
+    [([0, 0, 0, 8], "--na-values 0"), ([1] * 50 + [900], "counts"), ([1, 1], "--algorithm als")],
 )
 def test_hints(job, values, hint):
     pairs = np.arange(2 * len(values)).reshape(-1, 2)

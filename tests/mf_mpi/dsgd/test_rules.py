@@ -27,7 +27,7 @@ def second_epoch(job, algorithm, **options):
     """Return a rule after one epoch, its course, and the ratings of the next in DSGD's order."""
     history = as_dataset(job, rows(job, SAMPLE), blocks=3).history
     problem = Problem(job, history, 1, False, Scale.measure(history))
-    rule = RULES[algorithm](job, problem, resolve(options_for(algorithm, **options), False))
+    rule = RULES[algorithm](job, problem, resolve(options_for(algorithm, **options), False, 0, 0))
     schedule = dataclasses.replace(rule.schedule(), noise=0.5)
     rule.start(problem.user_counts, problem.item_counts)
     schedule.record(rule.epoch(schedule), None)

@@ -51,7 +51,7 @@ def test_pairs_of_value_0_are_no_hits_for_bpr(job):
 def test_scores_on_the_training_data_are_explained(job):
     model = train(job, TRAINING, n_epochs=8)
     figures = evaluate(job, model, rows(job, TRAINING), RankingOptions(top=5))
-    assert figures["ndcg"] == 0
+    assert (figures["ndcg"], figures["lists"]) == (None, 0)
     assert "100% of these pairs are in the training data" in job.progress.warnings[-1]
     assert "flatters" in cautions(figures)[0]
     assert evaluate(job, model, rows(job, TEST), RankingOptions())["seen_share"] == 0

@@ -54,7 +54,7 @@ def test_top_lists_equal_brute_force(job, algorithm, monkeypatch):
     monkeypatch.setattr("mf_mpi.model.top_k.TILE_COLUMNS", 70)
     model = train(job, TRAINING, algorithm, n_epochs=5)
     found, (items, scores) = (
-        whole(job, ranking.recommend(job, model, None, 6)),
+        whole(job, ranking.recommend(job, model, None, ranking.Request(6))),
         best_unrated(model, 6),
     )
     assert np.array_equal(found["user"].astype(int), np.arange(120).repeat(6))
@@ -66,7 +66,9 @@ def test_top_lists_equal_brute_force(job, algorithm, monkeypatch):
 @pytest.mark.parametrize("algorithm", ["svd", "knn"])
 def test_lists_come_in_the_order_asked_and_hold_every_unrated_item(job, algorithm):
     model, asked = train(job, TRAINING, algorithm), np.array(["119", "nobody", "0", "57", "0"])
-    found = whole(job, ranking.recommend(job, model, asked[job.comm.block(5)], 10**9))
+    found = whole(
+        job, ranking.recommend(job, model, asked[job.comm.block(5)], ranking.Request(10**9))
+    )
     firsts = np.flatnonzero(found["rank"] == 1)
     assert found["user"][firsts].tolist() == asked.tolist()
     assert found["known"][firsts].tolist() == [True, False, True, True, True]
@@ -153,7 +155,7 @@ def test_an_update_moves_only_what_is_new_and_only_once(job, solo_job, algorithm
     assert (change["new_users"], change["new_items"]) == (10, 3)
     assert change["changed_ratings"] == late.sum()
     assert np.array_equal(dense_scores(after)[60:110, :97], dense_scores(before)[60:110])
-    found = whole(job, ranking.recommend(job, after, None, 100))
+    found = whole(job, ranking.recommend(job, after, None, ranking.Request(100)))
     listed = set(zip(found["user"].astype(int), found["item"].astype(int), strict=True))
     assert not listed & set(map(tuple, news.pairs))
     if algorithm in ("svd", "svdpp", "nmf"):
@@ -190,7 +192,9 @@ def test_a_file_of_format_1_still_works(job):
         scores = file.attrs["offset"] + file["users/bias"][:][:, None] + file["items/bias"][:]
     expected = (scores + users @ items.T)[tuple(sample.pairs.T)].clip(*model.clip)
     np.testing.assert_allclose(predicted(job, model, sample.pairs)[0], expected, rtol=1e-5)
-    assert len(whole(job, ranking.recommend(job, model, None, 10))["item"]) == 120 - len(expected)
+    assert len(
+        whole(job, ranking.recommend(job, model, None, ranking.Request(10)))["item"]
+    ) == 120 - len(expected)
     assert update(job, model, rows(job, sample)).summary["update"]["changed_ratings"] == 0
     assert len(update(job, model, rows(job, planted(14, 10))).users) == 14
 

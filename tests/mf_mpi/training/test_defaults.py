@@ -71,7 +71,7 @@ def test_units_change_nothing_that_tune_chooses(job):
     def tuned(factor, shift):
         options, sample = options_for(), in_units(STARS, factor, shift)
         folds = selection.make_folds(job, rows(job, sample), options, SplitOptions(folds=1))
-        search = selection.plan_search(options, {}, None)
+        search = selection.plan_search(options, {}, None, (0, 0))
         trials = selection.tune(job, folds, options, *search, RankingOptions()).summary["tuning"]
         return [trial["rmse"] / factor for trial in trials["trials"]]
 
@@ -89,7 +89,9 @@ def test_far_ratings_keep_their_digits_in_the_file_and_in_lists(job, solo_job, f
         stored = file["ratings/value"][:].astype(float) + file["scale"].attrs["origin"]
     assert sorted(stored) == sorted(far.ratings)
     assert update(job, model, rows(job, far[:1])).summary["update"]["changed_ratings"] == 0
-    lists = (ranking.recommend(job, each, None, 3).columns() for each in (model, near))
+    lists = (
+        ranking.recommend(job, each, None, ranking.Request(3)).columns() for each in (model, near)
+    )
     ours, theirs = (job.comm.concatenate(columns["score"]) for columns in lists)
     np.testing.assert_allclose(ours - 1.7e9, theirs, atol=1e-4)
     liked = [

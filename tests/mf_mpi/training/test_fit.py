@@ -172,7 +172,7 @@ def test_tuning_resumes_where_it_stopped(job, solo_job, folder, offers):
 
     def tune(job):
         folds = selection.make_folds(job, rows(job, SAMPLE), options, SplitOptions(folds=2))
-        search = selection.plan_search(options, {"reg_all": [5.0, 0.01]}, None)
+        search = selection.plan_search(options, {"reg_all": [5.0, 0.01]}, None, (120, 100))
         return selection.tune(job, folds, options, *search, RankingOptions())
 
     with pytest.raises(Stopped):
