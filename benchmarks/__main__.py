@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import math
 import re
 import statistics
 import tempfile
@@ -13,12 +14,13 @@ from benchmarks.harness import Settings
 from lowrank_io.app.summary import cell
 
 # Each has comparisons(settings), which yields rows and leaves all slow work to their trials.
-SUITES = ("svm", "mf", "reading")
+SUITES = ("svm", "mf", "events", "reading")
 
 
 def describe(system: str, figures: dict[str, Any]) -> str:
     quality = ", ".join(f"{k} {cell(v)}" for k, v in figures.items() if k != "seconds")
-    return f"{system} {figures['seconds']:.3g} s" + (f" ({quality})" if quality else "")
+    seconds = f" {figures['seconds']:.3g} s" if figures["seconds"] < math.inf else ""
+    return system + seconds + (f" ({quality})" if quality else "")
 
 
 def main() -> None:
