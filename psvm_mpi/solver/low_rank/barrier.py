@@ -31,6 +31,7 @@ STRETCH = 1.2  # a row is folded once |t| passes its inverse, which is 11 μ fro
 FIRST_MU = 0.3  # of the mean error
 CENTRED = 1e-3  # the share of the objective that Newton's method may still promise
 NEARLY_CENTRED = 0.1  # the share of the gap that it may promise when μ is lowered
+STEP_GAIN = 5  # what a step divides the promise by; held-out rows join one step from the end
 MU_FACTOR = 3  # the most that μ is divided by at once
 # The system is kept for about as long as it took to make, within these steps.
 FEWEST_KEPT_STEPS, MOST_KEPT_STEPS = 6, 24
@@ -73,7 +74,7 @@ def first_point(job: Job, G: ComputedFactor, problem: Problem) -> Point:
 class Barrier:
     """Follows the path until the gap is `aim` of the objective. All methods are collective.
 
-    The rows that are `held` out join only after the others are solved.
+    The rows that are `held` out join only when the others are all but solved.
     """
 
     def __init__(
@@ -145,10 +146,11 @@ class Barrier:
         """Near the path, lower μ if the gap is too wide, or else let the held-out rows join."""
         point, wanted = self.point, self._aim * self.objective
         point.gaps = np.append(point.gaps, self.gap)
-        point.centred = promised <= min(CENTRED * self.objective, NEARLY_CENTRED * wanted)
+        enough = min(CENTRED * self.objective, NEARLY_CENTRED * wanted)
+        point.centred, waiting = bool(promised <= enough), self._holding and not point.unseen_steps
         if self.gap > wanted and promised < NEARLY_CENTRED * self.gap:
             point.mu *= max(1 / MU_FACTOR, 0.9 * np.sqrt(wanted / self.gap))  # gap grows as μ²
-        elif self.converged and self._holding and not point.unseen_steps:
+        elif waiting and self.gap <= wanted and promised <= STEP_GAIN * enough:
             point.unseen_z, point.unseen_steps = point.z, point.steps
             self._take_problem(point.steps)
         else:
