@@ -1,6 +1,6 @@
 """Summaries for people to read."""
 
-from lowrank_io.app.describe import Lines, page, present, run_lines, trials
+from lowrank_io.app.describe import Lines, many, page, present, run_lines, trials
 from lowrank_io.app.summary import Figures, cell, table
 from lowrank_io.options import as_flags
 from lowrank_io.runtime.memory import format_size
@@ -110,7 +110,7 @@ def forecast(plan: Figures) -> str:
     )
     lines = {
         "Data": data,
-        "Ranks": f"{plan['ranks']:,} × {plan['threads']} threads",
+        "Ranks": f"{many(plan['ranks'], 'rank')} × {many(plan['threads'], 'thread')}",
         "Route": plan["route"],
         "Rank of the factor": plan["rank"] and rank,
         "Support vectors": f"about {plan['support_vectors']:,}",

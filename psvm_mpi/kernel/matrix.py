@@ -26,7 +26,8 @@ from psvm_mpi.kernel.loops import (
 )
 from psvm_mpi.kernel.rows import Rows
 
-BLAS_FROM_COLUMNS = 128  # dense rows at least this wide overflow the panel loop's cache
+# Dense rows this wide go through BLAS, once their panel overflows the first-level cache.
+BLAS_FROM_COLUMNS, PANEL_BYTES = 128, 2**15
 PANEL_COLUMNS = 1024  # the most sparse columns that go through the panel loop
 PANEL_FROM_SHARE = 1 / 32  # of rows; a rarer column is faster through the inverted index
 TILE_ROWS, TILE_POINTS = 2048, 512
@@ -45,7 +46,8 @@ class KernelMatrix:
         self.kernel, self.rows, self.threads = kernel, rows, threads
         self._kind, self._power = kernel.kind, kernel.power
         self._nothing = np.empty(0, rows.dtype)
-        self.by_blas = rows.dense and rows.width >= BLAS_FROM_COLUMNS and self._kind != LAPLACIAN
+        wide = rows.width >= max(BLAS_FROM_COLUMNS, PANEL_BYTES / (LANES * rows.dtype.itemsize))
+        self.by_blas = rows.dense and wide and self._kind != LAPLACIAN
         self._has_far_rows = self._kind != POLYNOMIAL and rows.offsets.min(initial=0) < -FAR
         self._by_column: tuple[Array, Array, Array] | None = None
         if not rows.dense and rows.width > PANEL_COLUMNS:

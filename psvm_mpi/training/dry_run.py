@@ -23,9 +23,10 @@ from psvm_mpi.training.training_set import CALIBRATION_FOLDS, TrainingSet
 
 SAMPLE_BYTES = 2**25
 TIMED_ROWS, TIMED_POINTS, TIMED_SQUARE = 4096, 512, 768
-# What fits typically take: passes over rows × support vectors in stage 3; passes over rows × p and
-# multiples of p³ with a computed factor; multiples of rows × p² with a stored one.
-EXACT_PASSES, COMPUTED_PASSES, COMPUTED_CUBES, STORED_SQUARES = 3, 9, 12, 12
+# What fits typically take: passes over rows × support vectors in stage 3, of which a low-rank start
+# saves one; passes over rows × p and multiples of p³ with a computed factor; multiples of
+# rows × p² with a stored one.
+EXACT_PASSES, COMPUTED_PASSES, COMPUTED_CUBES, STORED_SQUARES = 3, 8, 12, 12
 
 
 def forecast(job: Job, examples: Examples, options: Options, ranks: int) -> dict[str, Any]:
@@ -89,7 +90,7 @@ def _seconds(job: Job, matrix: KernelMatrix, plan: Plan, p: int, support_vectors
     product = _timed(lambda: rows.add_product(points, np.ones(len(points)), np.zeros(len(rows))))
     value = job.comm.sum(product) / job.comm.sum(len(rows) * len(points))
     multiplication = job.comm.max(_timed(lambda: square @ square.T.copy())) / TIMED_SQUARE**3
-    seconds = EXACT_PASSES * plan.rows * support_vectors * value
+    seconds = (EXACT_PASSES - bool(p)) * plan.rows * support_vectors * value
     if plan.stores(p):
         return seconds + plan.rows * p * (value + STORED_SQUARES * p * multiplication)
     return seconds + p * (

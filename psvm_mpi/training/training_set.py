@@ -113,7 +113,8 @@ class TrainingSet:
         """Return the largest norm that β can have, which multiplies rounding errors."""
         if self.options.pivoting == "greedy":  # its exact sequence hangs on small differences
             return math.inf
-        return cost * math.sqrt(self.examples.frame.comm.sum(weights @ weights))
+        stricter = max(1.0, Options.tol / self.options.tol)
+        return stricter * cost * math.sqrt(self.examples.frame.comm.sum(weights @ weights))
 
     def _describe(self, cost: float) -> dict[str, Any]:
         examples, options = self.examples, dataclasses.replace(self.options, hyper_param=cost)

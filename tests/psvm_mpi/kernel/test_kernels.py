@@ -18,7 +18,7 @@ def zipf_rows(rng, rows, columns):
 
 FORMS = {
     "narrow": lambda rng: rng.normal(size=(2301, 7)),
-    "wide": lambda rng: rng.normal(size=(2301, 140)) / 4,
+    "wide": lambda rng: rng.normal(size=(2301, 260)) / 6,
     "mostly zero": lambda rng: rng.normal(size=(2301, 40)) * (rng.random((2301, 40)) < 0.1),
     "sparse": lambda rng: zipf_rows(rng, 2301, 300),
     "sparse and wide": lambda rng: zipf_rows(rng, 2301, 1500),
