@@ -53,11 +53,11 @@ def ours_to_target(scratch: str) -> dict[str, Any]:
 
 def ours_tuned(scratch: str) -> dict[str, Any]:
     path = f"{scratch}/tuned.h5"
-    words = ["tune", public_file("gowalla-train.txt.xz"), "--model", path, "--folds", 1]
-    seconds = timed_command([BIN / "mf-mpi", *words, "--top", 20, "--metric", "recall"])[0]
+    words = ["tune", public_file("gowalla-train.txt.xz"), "--model", path, "--folds", 1, "--quiet"]
+    seconds = timed_command([BIN / "mf-mpi", *words])[0]
     model = mf_mpi.load(path)
     scores = _score(model, Log.named("gowalla", scratch), 20, False)
-    return {"seconds": seconds} | scores | {"factors": model.item_factors_.shape[1]}
+    return {"seconds": seconds} | scores | {"factors": model.n_factors, "links": model.link_weight}
 
 
 def retail_command(repeats: bool) -> dict[str, Any]:

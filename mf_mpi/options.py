@@ -99,6 +99,12 @@ class EventOptions:
     smoothing: float = _weight(
         "How far an item's factors move towards those of its users", at_least=0, at_most=100
     )
+    link_weight: float = option(
+        0.0,
+        "How much the links between items that share users add to lists; tune tries it",
+        at_least=0,
+        at_most=1000,
+    )
     repeat_weight: float = _weight(
         "With --include-seen, the score that each of the user's own events adds",
         at_least=0,

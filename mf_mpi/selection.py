@@ -45,6 +45,7 @@ DEFAULT_GRIDS: dict[str, search.Grid] = {
     "baseline": {"reg_all": (0, 0.02, 0.1)},
     "knn": {"k": (20, 40, 80), "user_based": (True, False)},
 }
+LINK_WEIGHTS = (0.0, 2.0, 6.0)
 # The folds and the blocks are made once.
 FIXED = ("seed", "blocks")
 
@@ -123,7 +124,7 @@ def plan_search(
         usual = DEFAULT_GRIDS.get(options.algorithm, FACTOR_GRID)
         if options.algorithm == "als":  # each trial chooses its own weights
             width = resolve(options, False, *shape).n_factors
-            usual = {"n_factors": (max(1, width // 2), width, 2 * width)}
+            usual = {"n_factors": (max(1, width // 2), width), "link_weight": LINK_WEIGHTS}
         grid = {k: v for k, v in usual.items() if getattr(options, k) == getattr(Options(), k)}
     if "auto" in grid.get("algorithm", ()):
         raise InputError("--grid cannot try the algorithm auto: name each one.")

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from lowrank_io.arrays import Array
-from lowrank_io.csr import joined_ranges, offsets
 from lowrank_io.job import Job
 from lowrank_io.runtime.keyed_random import uniform
 from mf_mpi.als.sweeps import Problem, Solution
@@ -92,6 +91,5 @@ def _draw(log: Events, eligible: Array, seed: int) -> Array:
 
 def _gathered(pairs: Events, rows: Array) -> Events:
     """Give every rank the entries of some local users of each. Collective."""
-    sizes = pairs.user_counts()[rows]
-    places = joined_ranges(pairs.starts[rows], sizes)
-    return pairs.with_entries(lambda entries: entries[places], starts=offsets(sizes)).gathered()
+    places, starts = pairs.places_of(rows)
+    return pairs.with_entries(lambda entries: entries[places], starts=starts).gathered()

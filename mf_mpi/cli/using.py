@@ -82,6 +82,10 @@ def export(job: Job, arguments: Namespace) -> Summary | None:
     factors, part = model.factors, job.comm.block(len(model.items))
     if model.options.algorithm == "knn":
         raise InputError("A knn model has no factors to export. Train with --algorithm svd or als.")
+    if model.options.link_weight:
+        job.progress.warn(
+            "This model's lists also use links between items, which are not exported."
+        )
     ids, bias, rows = model.items.texts[part], factors.item_bias[part], factors.item_factors[part]
     if arguments.side == "users":
         ids, bias, rows = (

@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from lowrank_io.arrays import Array, block
-from lowrank_io.csr import offsets
+from lowrank_io.csr import joined_ranges, offsets
 from lowrank_io.job import Job
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.jit import compiled
@@ -80,6 +80,11 @@ class History:
         return np.arange(self.users.start, self.users.stop, dtype=np.int32).repeat(
             self.user_counts()
         )
+
+    def places_of(self, rows: Array) -> tuple[Array, Array]:
+        """Return where some local users' ratings are, and where each user starts among those."""
+        sizes = self.starts[rows + 1] - self.starts[rows]
+        return joined_ranges(self.starts[rows], sizes), offsets(sizes)
 
     def keys(self, item_count: int = 0) -> Array:
         """Return a number for each local rating's pair, among at least so many items."""

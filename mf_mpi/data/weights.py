@@ -62,7 +62,7 @@ class Weighting:
         return np.log2(1 + counts, dtype=np.float32) / np.float32(self.mean)
 
     def weights(self, pairs: Events, rows: slice | Array = ALL) -> Array:
-        """Of positive pairs. Local."""
+        """Local."""
         weights = self.fresh_weights(pairs.counts[rows])
         if self.value_power:
             weights *= self._sizes(pairs, rows) ** self.value_power

@@ -32,15 +32,20 @@ def explain_users(job: Job, model: Model, users: Array, lists: Array) -> Array:
             targets = catalogue.targets(items, history.values[own], model.factors.user_bias[row])
             parts = catalogue.parts(items, weights, targets)
             parts[targets <= 0] = 0  # a dislike is no reason to give
-            reasons[n] = strongest(model, items, parts, bonus, lists[n])
+            reasons[n] = strongest(model, items, weights, parts, bonus, lists[n])
 
     job.threads.split(explain, len(users), 100)
     return reasons
 
 
-def strongest(model: Model, items: Array, parts: Array, bonus: Array, listed: Array) -> Array:
+def strongest(
+    model: Model, items: Array, weights: Array, parts: Array, bonus: Array, listed: Array
+) -> Array:
     """Return the `items` that add most to the score of each listed one; −1 where none adds."""
     added = model.factors.item_factors[listed] @ parts.T + (listed[:, None] == items) * bonus
+    if model.terms and (links := model.terms.links):
+        for place, item in enumerate(listed):
+            added[place] += weights * (links.scores[items] * (links.columns[items] == item)).sum(1)
     best = np.argsort(-added, axis=1, kind="stable")[:, :REASONS]
     reasons = np.full((len(listed), REASONS), -1, np.int32)
     reasons[:, : best.shape[1]] = np.where(np.take_along_axis(added, best, 1) > 0, items[best], -1)

@@ -33,6 +33,7 @@ from mf_mpi.data.weights import Weighting
 from mf_mpi.model.catalogue import Catalogue
 from mf_mpi.model.event_terms import EventTerms
 from mf_mpi.model.factors import Factors
+from mf_mpi.model.top_k import Top
 from mf_mpi.options import Options
 
 KIND = "mf-mpi model"
@@ -150,6 +151,8 @@ class Model:
         }
         if self.terms:
             items |= {"trend": self.terms.trend, "popularity": self.terms.popularity}
+            if links := self.terms.links:
+                items |= {"links": links.columns, "link_scores": links.scores}
         tree: Tree = {
             "algorithm": self.options.algorithm,
             "offset": factors.offset,
@@ -193,6 +196,8 @@ class Model:
                 events = read_whole(events)
                 diagonal, weighting = events.pop("diagonal"), Weighting(**events)
                 terms = EventTerms(weighting, diagonal, items["trend"], items["popularity"])
+                if "links" in items:
+                    terms.links = Top(items["links"], items["link_scores"])
             factors = Factors(
                 tree["offset"],
                 read_rows(users["factors"], own),

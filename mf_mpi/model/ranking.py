@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from lowrank_io.arrays import Array, tiles
-from lowrank_io.csr import joined_ranges, offsets
 from lowrank_io.errors import InputError, did_you_mean
 from lowrank_io.job import Job
 from lowrank_io.runtime.jit import compiled
@@ -191,16 +190,17 @@ def _seen(model: Model, users: Array, request: Request) -> Seen:
 
 def _personal(job: Job, model: Model, rows: Array, request: Request, length: int) -> Top:
     factors, users, bias = model.factors, rows + model.own_users.start, request.bias(model)
-    seen = _seen(model, users, request)
-    if request.include_seen and model.terms and isinstance(history := model.history, Events):
-        sizes = model.user_counts[rows]
-        places, starts = joined_ranges(history.starts[rows], sizes), offsets(sizes)
-        bonus = model.options.repeat_weight * model.terms.weighting.events(history, places)
-        seen = Seen(starts[:-1], starts[1:], history.items[places], bonus)
+    seen, linked = _seen(model, users, request), None
+    if model.terms and isinstance(history := model.history, Events):
+        linked = model.terms.linked(history, rows)
+        if request.include_seen:
+            places, starts = history.places_of(rows)
+            bonus = model.options.repeat_weight * model.terms.weighting.events(history, places)
+            seen = Seen(starts[:-1], starts[1:], history.items[places], bonus)
     if model.options.algorithm == "knn":
         return _by_neighbours(job, model, users, bias, seen, length)
     left = factors.user_factors[rows]
-    top = top_of_product(job.threads, left, factors.item_factors, bias, seen, length)
+    top = top_of_product(job.threads, left, factors.item_factors, bias, seen, length, linked)
     top.scores += (factors.offset - model.origin + factors.user_bias[rows])[:, None]
     return top
 

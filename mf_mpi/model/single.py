@@ -29,6 +29,7 @@ class Basket:
     """The known items of a user who has nothing else, each taken as liked just now."""
 
     items: Array
+    weights: Array
     parts: Array  # see Catalogue.parts
     bonus: Array
 
@@ -44,7 +45,8 @@ class Basket:
             weights = model.terms.weighting.fresh_weights(counts)
             bonus = model.options.repeat_weight * counts
         liked = 1.0 if model.options.implicit else model.scale.high - model.origin
-        return cls(items, catalogue.parts(items, weights, catalogue.targets(items, liked)), bonus)
+        parts = catalogue.parts(items, weights, catalogue.targets(items, liked))
+        return cls(items, weights, parts, bonus)
 
 
 def top(model: Model, user: Any, basket: Any, request: Request) -> tuple[Array, Array]:
@@ -78,7 +80,7 @@ def basket_lists(model: Model, ids: Any, request: Request, explain: bool, shown:
     lists.known = np.full(rows, known)
     if explain:
         lists.reasons = np.full((rows, length, REASONS), -1, np.int32)
-        reasons = strongest(model, basket.items, basket.parts, basket.bonus, items)
+        reasons = strongest(model, basket.items, basket.weights, basket.parts, basket.bonus, items)
         lists.reasons[:, : len(items)] = reasons
     return lists
 
@@ -98,9 +100,12 @@ def _for_user(model: Model, user: int, request: Request) -> tuple[Array, Array]:
         own = slice(history.starts[row], history.starts[row + 1])
         if not request.include_seen:
             bias[history.items[own]] = -np.inf
-        elif model.terms and isinstance(history, Events):
-            events = model.terms.weighting.events(history, own)
-            bias[history.items[own]] += model.options.repeat_weight * events
+        if (terms := model.terms) and isinstance(history, Events):
+            if request.include_seen:
+                events = terms.weighting.events(history, own)
+                bias[history.items[own]] += model.options.repeat_weight * events
+            if linked := terms.linked(history, np.array([row])):
+                linked.add(slice(1), bias[None], 0)
     if user < 0 or not model.knows(row):
         return _popular(model, bias, request)
     return _scan(model, factors.user_factors[row], factors.user_bias[row], bias, request)
@@ -111,6 +116,8 @@ def _for_basket(model: Model, basket: Basket, request: Request) -> tuple[Array, 
     bias = request.bias(model)
     if not len(basket.items):
         return _popular(model, bias, request)
+    if model.terms:
+        model.terms.add_links(bias, basket.items, basket.weights)
     bias[basket.items] += basket.bonus if request.include_seen else -np.inf
     return _scan(model, model.catalogue.usual_user + basket.parts.sum(axis=0), 0, bias, request)
 

@@ -57,13 +57,29 @@ class Seen:
         _offer(tile, first_column, *spans, self.columns, self.bonus, heaps)
 
 
+@dataclass
+class Linked:
+    """Row r gains the row of `links` of each of columns[starts[r] : stops[r]], times its weight."""
+
+    starts: Array
+    stops: Array
+    columns: Array
+    weights: Array
+    links: Top  # each row in the order of its columns
+
+    def add(self, rows: slice, tile: Array, first_column: int) -> None:
+        own = self.starts[rows], self.stops[rows], self.columns, self.weights
+        _add_links(tile, first_column, *own, self.links.columns, self.links.scores)
+
+
 def empty_heaps(rows: int, length: int) -> Array:
     return np.full((rows, length), EMPTY, np.int64)
 
 
 def top_of_product(
-    threads: Threads, left: Array, right: Array, bias: Array, seen: Seen, length: int
-) -> Top:
+    threads: Threads, left: Array, right: Array, bias: Array, seen: Seen, length: int,
+    linked: Linked | None = None,
+) -> Top:  # fmt: skip
     """List the best of left · rightᵀ + bias, where a column whose bias is −∞ is never listed."""
     top = Top.empty(len(left), length)
     right = np.column_stack([right, bias])
@@ -77,10 +93,21 @@ def top_of_product(
         with np.errstate(invalid="ignore"):  # BLAS multiplies its zero padding by −∞
             for first, panel in panels:
                 tile = memory[: count * panel.shape[1]].reshape(count, -1)
-                seen.offer(rows, np.matmul(padded, panel, out=tile), first, heaps)
+                np.matmul(padded, panel, out=tile)
+                if linked:
+                    linked.add(rows, tile, first)
+                seen.offer(rows, tile, first, heaps)
         top.fill(rows, heaps)
 
     threads.map(work, tiles(len(left), TILE_ROWS))
+    return top
+
+
+def top_of_rows(starts: Array, columns: Array, scores: Array, length: int) -> Top:
+    """List the largest entries above 0 of sparse rows, whose columns may be in any order."""
+    top, heaps = Top.empty(len(starts) - 1, length), empty_heaps(len(starts) - 1, length)
+    _offer_sparse(starts.astype(np.int64), columns.astype(np.int32), scores, heaps)
+    top.fill(slice(None), heaps)
     return top
 
 
@@ -100,9 +127,11 @@ class Scanner:
 
 @compiled()
 def _push(heap: Array, score: np.float32, column: int | np.int64) -> np.float32:
-    """Replace the worst entry, and return the score of the one that is now worst."""
+    """Replace the worst entry by a better, and return the score of the one that is now worst."""
     bits = np.int64(np.float32(score + np.float32(0)).view(np.int32))  # −0 becomes 0
     key = (bits ^ (bits >> 31 & 0x7FFFFFFF)) << 32 | (0xFFFFFFFF - np.int64(column))
+    if key < heap[0]:
+        return _score(heap[0])
     place, child, last = 0, 1, len(heap) - 1
     while child <= last:
         child += heap[np.uint64(min(child + 1, last))] < heap[np.uint64(child)]
@@ -151,6 +180,29 @@ def _offer(
             for column in range(np.uint64(start), np.uint64(min(start + GROUP, width))):
                 if offered[column] > bar:
                     bar = _push(heap, offered[column], first + np.int64(column))
+
+
+@compiled(_nrt=False)
+def _offer_sparse(starts: Array, columns: Array, scores: Array, heaps: Array) -> None:
+    for row in range(len(heaps)):
+        for n in range(starts[row], starts[row + 1]):
+            if scores[n] > 0:
+                _push(heaps[row], scores[n], np.int64(columns[n]))
+
+
+@compiled(_nrt=False)
+def _add_links(
+    tile: Array, first: int, starts: Array, stops: Array, own: Array, weights: Array,
+    targets: Array, strengths: Array,
+) -> None:  # fmt: skip
+    """Each row of `targets` rises."""
+    for row in range(len(tile)):
+        for n in range(starts[row], stops[row]):
+            linked, stop = targets[own[n]], first + tile.shape[1]
+            link = np.searchsorted(linked, first)
+            while link < len(linked) and linked[link] < stop:
+                tile[row, linked[link] - first] += weights[n] * strengths[own[n], link]
+                link += 1
 
 
 @compiled(fastmath=REORDER)

@@ -19,6 +19,7 @@ from mf_mpi.options import Options
 BYTES_PER_RATING = {"als": 130, "bpr": 52, "knn": 28}
 USUAL_BYTES_PER_RATING = 20
 CELL_BYTES = 64
+LINK_BYTES = 4096  # of an item's links, while they are sorted
 
 
 def training_bytes(
@@ -33,6 +34,8 @@ def training_bytes(
     rows = copies * users + (copies + 1) * shape[1]
     if options.algorithm == "als":  # its own rows, a whole side, and the model
         rows, cells = 2 * users + shape[1] + max(shape), 0
+        if options.link_weight:
+            rows += shape[1] * LINK_BYTES // (4 * row_width(options.n_factors))
     per_rating = BYTES_PER_RATING.get(options.algorithm, USUAL_BYTES_PER_RATING)
     return (
         per_rating * ratings + 4 * row_width(max(0, options.n_factors)) * rows + CELL_BYTES * cells

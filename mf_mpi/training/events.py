@@ -11,6 +11,7 @@ from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.storage.checkpoint import Checkpoint
 from lowrank_io.storage.hdf5 import Shard, Tree, read_rows
+from mf_mpi.als.links import item_links
 from mf_mpi.als.search import TRIAL_FACTORS, choose_settings
 from mf_mpi.als.sweeps import Problem, Sweeps
 from mf_mpi.data.events import Events
@@ -37,7 +38,7 @@ class EventTrainer:
     pairs: Events  # the same, summed
     validation: Events | None
     forecast: bool  # see choose_settings
-    # The latest search, and what it depended on: `tune` often varies only the number of factors.
+    # The latest search, and what it depended on: `tune` often varies only what it does not.
     _search: tuple[Any, Tree] = field(default_factory=lambda: (None, {}))
 
     def train(self, job: Job, options: Options, checkpoint: Checkpoint) -> Fit:
@@ -79,6 +80,7 @@ class EventTrainer:
             return dict(zip(("settings", "trials"), found, strict=True))
 
         key = options.applicable() | {"n_factors": min(options.n_factors, TRIAL_FACTORS)}
+        del key["link_weight"]
         if key != self._search[0]:
             self._search = key, checkpoint.once("weights", search)
         return self._search[1]
@@ -120,7 +122,10 @@ def _finished(sweeps: Sweeps, pairs: Events) -> tuple[Factors, EventTerms]:
     solution.items *= trend[:, None]
     user_bias, item_bias = (np.zeros(len(rows), np.float32) for rows in (users, trend))
     factors = Factors(0.0, users, user_bias, solution.items, item_bias)
-    return factors, EventTerms(problem.weighting, solution.diagonal, trend, popularity)
+    terms = EventTerms(problem.weighting, solution.diagonal, trend, popularity)
+    if weight := sweeps.options.link_weight:
+        terms.links = item_links(sweeps.job, problem, weight * trend)
+    return factors, terms
 
 
 def _state(sweeps: Sweeps) -> Tree:

@@ -14,6 +14,7 @@ START = 1_704_067_200  # 2024-01-01
 WEIGHTS = {
     "n_epochs": 4, "reg_all": 2.0, "unseen_weight": 0.2, "value_power": 0.25, "half_life": 60.0,
     "trend": 0.5, "trend_half_life": 10.0, "smoothing": 1.0, "repeat_weight": 0.5,
+    "link_weight": 0.3,
 }  # fmt: skip
 
 

@@ -41,6 +41,16 @@ def had(model, user):
     return pairs_of(model.model_).loc[user]
 
 
+def link_scores(model, user):
+    """By their definition. The shop has so few items that no link is cut."""
+    history, terms = model.model_.history.positive(), model.model_.terms
+    W = np.zeros((history.user_count, history.item_count))
+    W[history.user_of_each(), history.items] = terms.weighting.weights(history)
+    L = (W > 0) / np.sqrt(np.outer(np.sum(W > 0, 1), np.sum(W > 0, 0)).clip(1))
+    links = (L.T @ L) * (1 - np.eye(L.shape[1])) * terms.trend * model.link_weight
+    return pd.Series(W[model.model_.users.find(user)[0]] @ links, model.item_ids_.astype(int))
+
+
 @pytest.mark.parametrize("length", [1, 7, 3000])
 def test_heaps_and_the_scan_find_the_largest_with_ties_to_the_lower(length):
     rng = np.random.default_rng(0)
@@ -75,6 +85,7 @@ def test_filtered_lists_equal_brute_force_and_top_equals_them(name, include_seen
     else:
         scores = pd.Series(dense_scores(model.model_)[model.model_.users.find(5)[0]], ids)
     if name == "als":
+        scores += link_scores(model, 5)[ids]
         scores[own.index] += 0.5 * own["counts"] * (own["values"] > 0)
     allowed = scores[(ids < 50) & (include_seen | ~np.isin(ids, own.index))]
     items, found = model.top(5, **asked)
@@ -85,7 +96,7 @@ def test_filtered_lists_equal_brute_force_and_top_equals_them(name, include_seen
 
 def test_a_basket_is_a_user_who_has_just_those_items():
     model, counts = (
-        ALS(n_factors=FACTORS, n_epochs=40, smoothing=0).fit(PAIRS),
+        ALS(n_factors=FACTORS, n_epochs=40, smoothing=0, link_weight=0.3).fit(PAIRS),
         PAIRS["user"].value_counts(),
     )
     for user in (5, counts.idxmin(), counts.idxmax()):

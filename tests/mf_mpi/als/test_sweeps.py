@@ -153,6 +153,8 @@ def test_nightly_updates_gain_what_retraining_does(job, solo_job, folder):
         model = update(job, model, rows(job, night))
         alone = update(solo_job, alone, rows(solo_job, night))
     assert_identical(model, alone)
+    assert np.array_equal(model.terms.links.columns, alone.terms.links.columns)
+    assert np.array_equal(model.terms.links.scores, alone.terms.links.scores)
     pd.testing.assert_frame_equal(pairs_of(model), pairs_of(retrained))
     before, after, best = (ndcg(job, m, include_seen=True) for m in (stale, model, retrained))
     assert after - before > 0.75 * (best - before) > 0.02
