@@ -21,11 +21,11 @@ EXACT, BOTH, LOW_RANK, LINEAR = "exact alone", "low-rank, then exact", "low-rank
 REFINEMENT_LIMIT = 5e13
 # A low-rank start saves stage 3 from moving many rows to their bounds by trial and error. It needs
 # this share of support vectors, and a factor whose roughness (C × the residual diagonal) is under
-# the first of these figures while the work of a pass, times C, is over the second.
+# the first of these figures while the work of a pass is over the second.
 MANY_SUPPORT_VECTORS = 0.2
 SMOOTH, SMOOTH_FROM_WORK = 0.15, 5e10
 ROUGH, ROUGH_FROM_WORK = 0.6, 5e11
-SUPPORT_VECTORS_PER_PIVOT = 250  # keeps a rough start under a twentieth of a pass
+SUPPORT_VECTORS_PER_PIVOT, LARGEST_START = 80, 2048  # keep a rough start to a fifth of a pass
 PILOT_ROWS, PILOT_GAP = 3072, 0.1
 
 
@@ -79,15 +79,15 @@ def choose_route(instance: Instance, warm: bool = False) -> Route:
             else Route(EXACT, refined)
         )
 
-    C = comm.sum(problem.cost.sum()) / plan.rows
-    if most_work * C > SMOOTH_FROM_WORK and pilot().support_share > MANY_SUPPORT_VECTORS:
+    most_work *= min(1, comm.sum(problem.cost.sum()) / plan.rows)  # a small C needs few trials
+    if most_work > SMOOTH_FROM_WORK and pilot().support_share > MANY_SUPPORT_VECTORS:
         work, roughness = most_work * pilot().support_share, pilot().roughness
-        if roughness < SMOOTH and work * C > SMOOTH_FROM_WORK:
+        if roughness < SMOOTH and work > SMOOTH_FROM_WORK:
             return Route(BOTH, refined, plan.first_rank)
-        if roughness < ROUGH and work * min(1, C) > ROUGH_FROM_WORK:
+        if roughness < ROUGH and work > ROUGH_FROM_WORK:
             affordable = plan.rows * pilot().support_share / SUPPORT_VECTORS_PER_PIVOT
             p = max(FIRST_RANK, 2 ** int(math.log2(affordable)))
-            return Route(BOTH, refined, min(p, plan.largest_rank))
+            return Route(BOTH, refined, min(p, LARGEST_START, plan.largest_rank))
     return Route(EXACT, refined)
 
 

@@ -24,7 +24,7 @@ X, y = two_classes(1200)
     [
         (3e4, 2, 0.1, 1, {}, EXACT),
         (3e5, 2, 0.1, 1, {}, BOTH),
-        (5e4, 2, 0.01, 100, {}, BOTH),
+        (1e5, 2, 0.01, 100, {}, BOTH),
         (3e5, 2, 3, 10, {}, EXACT),  # no small factor is near this kernel
         (3e5, 0, 0.1, 1, {}, EXACT),  # few support vectors
         (1e7, 2, 0.1, 1, {}, LOW_RANK),
