@@ -18,6 +18,7 @@ from benchmarks.harness import CORES, Comparison, Settings, Trial, timed, timed_
 from benchmarks.svm_trials import OURS, Figures, fitted
 
 RELEASE, RELEASE_COMMIT = "release 0.1.0", "0fbc696"
+REFINED = "refine=on"  # ours, for the exact accuracy
 CHECKOUT = Path(__file__).parents[1]
 SEED, TEST_ROWS, WARM_UP_ROWS = 2, 200_000, 70_000
 # Rows, features, and the options of `train`.
@@ -32,7 +33,7 @@ INPUTS: dict[str, tuple[int, int, list[str]]] = {
 ABLATIONS = {
     "100,000 × 6": (100_000, 6, 1, "gaussian"),
     "200,000 × 18": (200_000, 18, 1, "gaussian"),
-    "50,000 × 3, C 100": (50_000, 3, 100, "gaussian"),
+    "80,000 × 3, C 100": (80_000, 3, 100, "gaussian"),
     "20,000 × 6, polynomial": (20_000, 6, 1, "polynomial"),
     "1,000,000 × 20": (10**6, 20, 1, "gaussian"),
 }
@@ -48,6 +49,8 @@ def comparisons(settings: Settings) -> Iterator[Comparison]:
         ours, release = (Trial(s, command, given | {"system": s}) for s in (OURS, RELEASE))
         peers = [release] if name != "10M × 20" else []  # it cannot hold a useful rank there
         peers.append(Trial("Nystroem", nystroem, given))
+        if name == "1M × 20":
+            peers.append(Trial(REFINED, command, given | {"system": REFINED}))
         for peer in peers:
             peer.repeats = 1
         yield Comparison("Large fit", name, ours, peers)
@@ -103,7 +106,7 @@ def write_flights(source: str, paths: list[Path]) -> None:
 
 def program(system: str, scratch: str, *words: Any, ranks: int = 0) -> Figures:
     """Run one version's `psvm-mpi`, and return its summary."""
-    root = CHECKOUT if system == OURS else Path(scratch, "release")
+    root = Path(scratch, "release") if system == RELEASE else CHECKOUT
     if not root.exists():
         archive = subprocess.check_output(["git", "-C", CHECKOUT, "archive", RELEASE_COMMIT])
         root.mkdir()
@@ -119,6 +122,8 @@ def command(system: str, name: str, scratch: str, flights: str) -> Figures:
     options = ["--model", model, "--seed", 0, *INPUTS[name][2]]
     small = ["--refine", "off", "--rank-ratio", 300 / WARM_UP_ROWS]
     program(system, scratch, "train", warm_up, *options, *small, ranks=CORES)
+    if system == REFINED:
+        options += ["--refine", "on"]
     summary = program(system, scratch, "train", train, *options, ranks=CORES)
     scores = program(system, scratch, "evaluate", model, test, ranks=CORES)
     score = scores.get("accuracy") or scores["r2"]
