@@ -4,6 +4,7 @@ import numpy as np
 
 from lowrank_io.arrays import Array, Matrix, tiles
 from lowrank_io.runtime.comm import Comm
+from psvm_mpi.kernel.definitions import evenly_spaced
 from psvm_mpi.kernel.loops import POLYNOMIAL
 from psvm_mpi.kernel.matrix import KernelMatrix
 from psvm_mpi.kernel.rows import allgather_rows
@@ -38,11 +39,9 @@ def automatic_gamma(comm: Comm, X: Matrix, weights: Array | None, kernel: str) -
 
 def nearly_diagonal(comm: Comm, matrix: KernelMatrix) -> bool:
     """Whether half of some evenly spaced rows are lonely. Collective."""
-    first, rows = comm.span(len(matrix))
-    if matrix.kernel.kind == POLYNOMIAL or rows < PROBES:
+    if matrix.kernel.kind == POLYNOMIAL or comm.sum(len(matrix)) < PROBES:
         return False
-    local = np.arange(PROBES) * rows // PROBES - first
-    local = local[(local >= 0) & (local < len(matrix))]
-    values = matrix.tile(allgather_rows(comm, matrix.rows.take(local), local)[0])
+    (probes,) = allgather_rows(comm, matrix.rows.take(evenly_spaced(comm, len(matrix), PROBES)))
+    values = matrix.tile(probes)
     sums = sum((values(part).sum(axis=1) for part in tiles(len(matrix), 8192)), np.zeros(PROBES))
     return bool(np.median(comm.sum(sums)) - 1 < LONELY)

@@ -5,9 +5,10 @@ import pytest
 from sklearn.svm import SVC
 
 from lowrank_io.storage.checkpoint import Checkpoint
-from psvm_mpi import PSVMClassifier, PSVMOneClass
+from psvm_mpi import PSVMClassifier, PSVMOneClass, PSVMRegressor
 from psvm_mpi.kernel.definitions import Kernel
 from psvm_mpi.options import Options
+from psvm_mpi.solver import plan
 from psvm_mpi.solver.path import solve_path
 from psvm_mpi.solver.problem import for_task
 from tests.psvm_mpi.reference import dense_kernel, local_matrix, two_classes
@@ -43,3 +44,18 @@ def test_an_unrefined_trial_does_not_depend_on_the_one_before(job):
     after, alone = (solve_path(*given, C, options, Checkpoint())[-1] for C in ([1e-3, 10], [10]))
     assert after.figures["icf"]["rank"] == alone.figures["icf"]["rank"]
     np.testing.assert_array_equal(after.terms, alone.terms)
+
+
+@pytest.mark.parametrize("computed", [False, True])
+@pytest.mark.parametrize("kernel", ["gaussian", "laplacian", "polynomial", "linear"])
+@pytest.mark.parametrize("rows", [2, 60])
+def test_a_few_rows_without_refinement(monkeypatch, computed, kernel, rows):
+    if computed:
+        monkeypatch.setattr(plan, "SMALL_FACTOR", 0)
+    y = np.arange(rows) % 2
+    X = np.random.default_rng(0).normal(size=(rows, 3)) + 10 * y[:, None] * (1, 1, -1) + 5
+    options = {"refine": "off", "kernel_type": kernel}
+    svm = PSVMClassifier(hyper_param=10, **options).fit(X, y)
+    assert svm.score(X, y) == 1 and svm.summary_["converged"]
+    assert PSVMRegressor(hyper_param=10, **options).fit(X, y).score(X, y) > 0.9
+    assert np.mean(PSVMOneClass(nu=0.2, **options).fit(X).predict(X) == -1) <= 0.2
