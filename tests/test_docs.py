@@ -2,35 +2,28 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.launch import ENVIRONMENT, ROOT, public_data, python
+from tests.launch import ENVIRONMENT, ROOT, python
 
-# Pages that share a folder, with the public files that they read beside the samples.
+# Pages that share a folder.
 TOURS = {
-    "readme": (["README.md", "docs/svm-algorithms.md"], []),
-    "svm": (["docs/svm.md"], []),
-    "events": (["docs/recommender-events.md"], []),
-    "recommender": (
-        ["docs/recommender.md", "docs/recommender-algorithms.md"],
-        ["ratings/ml-latest-small.csv"],
-    ),
+    "readme": ["README.md", "docs/svm-algorithms.md"],
+    "svm": ["docs/svm.md"],
+    "events": ["docs/recommender-events.md"],
+    "recommender": ["docs/recommender.md", "docs/recommender-algorithms.md"],
 }
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize("tour", TOURS)
 def test_the_examples_run(tour, tmp_path):
-    pages, files = TOURS[tour]
     assert python(ROOT / "examples/write_samples.py", tmp_path).returncode == 0
-    for name in files:
-        shutil.copy(public_data(name), tmp_path)
-    text = "".join((ROOT / page).read_text() for page in pages)
+    text = "".join((ROOT / page).read_text() for page in TOURS[tour])
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     # Installing is what the Makefile has just done.
     blocks = [b for b in re.findall(r"```(sh|python)\n(.*?)```", text, re.S) if "make " not in b[1]]
