@@ -12,8 +12,8 @@ import numpy as np
 
 from lowrank_io.arrays import Array
 from lowrank_io.job import start_job
-from lowrank_io.read_options import ReadOptions
 from lowrank_io.runtime.comm import Comm
+from lowrank_io.shared_options import ReadOptions
 from mf_mpi.data.ratings import read_ratings
 from mf_mpi.data.synthetic import generate
 from mf_mpi.options import GenerateOptions

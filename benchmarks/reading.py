@@ -10,10 +10,10 @@ import numpy as np
 
 from benchmarks.harness import Comparison, Settings, Trial, timed
 from lowrank_io.job import start_job
-from lowrank_io.read_options import ReadOptions
 from lowrank_io.reading.files import import_file
 from lowrank_io.runtime.comm import world
 from lowrank_io.runtime.memory import peak_bytes
+from lowrank_io.shared_options import ReadOptions
 from mf_mpi.data.ratings import read_ratings
 
 WARM_UP_ROWS = 1000

@@ -13,8 +13,8 @@ import h5py
 import numpy as np
 
 from benchmarks.harness import BIN, launcher
-from lowrank_io.run_options import RunOptions
 from lowrank_io.runtime.comm import Comm
+from lowrank_io.shared_options import RunOptions
 from psvm_mpi import load
 from psvm_mpi.data.synthetic import clusters
 

@@ -22,6 +22,7 @@ def estimator(system: str, task: Task, **options: Any) -> Any:
         from psvm_mpi import PSVMClassifier, PSVMRegressor
 
         kind = PSVMRegressor if regress else PSVMClassifier
+        options |= {"epsilon": 0.1} if regress else {}  # the peers' problem
         return kind(gamma=task.gamma, hyper_param=task.C, seed=0, **options)
     if system == INTELEX:
         from sklearnex import svm

@@ -100,5 +100,5 @@ def _training(figures: Figures) -> str:
     text += f"; {figures['loss']} {kept['training']:.4g}"
     if held := [epoch for epoch in figures["curve"][: kept["epoch"]] if epoch["held_out"]]:
         text += f", held out {held[-1]['held_out']:.4g}"
-        text += f" after epoch {held[-1]['epoch']:,}" * (held[-1] is not kept)
+        text += "" if held[-1] is kept else f" after epoch {held[-1]['epoch']:,}"
     return text

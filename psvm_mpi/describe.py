@@ -39,9 +39,10 @@ def model_lines(summary: Figures) -> Lines:
     icf, ipm = summary["icf"], summary["ipm"]
     data = f"{summary['rows']:,} rows, {summary['features']:,} features"
     if classes := summary["classes"]:
-        data += f", classes {listed(classes)}" + f" (positive: {classes[1]})" * (len(classes) == 2)
+        data += f", classes {listed(classes)}"
+        data += f" (positive: {classes[1]})" if len(classes) == 2 else ""
     kernel = f"{summary['kernel_type']} kernel"
-    kernel += f", gamma {summary['gamma']:g}" * (summary["kernel_type"] != "linear")
+    kernel += "" if summary["kernel_type"] == "linear" else f", gamma {summary['gamma']:g}"
     cost = (
         f"nu {summary['options']['nu']:g}"
         if summary["task"] == "one-class"

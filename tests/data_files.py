@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from lowrank_io.errors import InputError
-from lowrank_io.read_options import ReadOptions
 from lowrank_io.reading.files import read_frame
+from lowrank_io.shared_options import ReadOptions
 
 
 class Files:

@@ -9,7 +9,6 @@ from typing import Any
 
 from lowrank_io.errors import InputError
 from lowrank_io.options import refuse_unused
-from lowrank_io.run_options import RunOptions
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.memory import (
     BASE_BYTES,
@@ -20,6 +19,7 @@ from lowrank_io.runtime.memory import (
 )
 from lowrank_io.runtime.progress import Advance, Progress, Verbosity
 from lowrank_io.runtime.threads import Threads, single_threaded_blas, threads_per_rank
+from lowrank_io.shared_options import RunOptions
 from lowrank_io.storage.checkpoint_file import CheckpointFile
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from lowrank_io.job import Job
 from lowrank_io.options import collect
-from lowrank_io.read_options import ReadOptions
+from lowrank_io.shared_options import ReadOptions
 from mf_mpi.data.rating_columns import Reading
 from mf_mpi.data.ratings import Ratings, read_ratings
 from mf_mpi.options import RatingColumns

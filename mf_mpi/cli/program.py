@@ -2,7 +2,7 @@
 
 from lowrank_io.app import commands
 from lowrank_io.app.commands import DATA, NEW_MODEL, OUTPUT, SAVED_MODEL, Argument, Command, Program
-from lowrank_io.read_options import ReadOptions
+from lowrank_io.shared_options import ReadOptions
 from mf_mpi.options import (
     GenerateOptions,
     ListOption,

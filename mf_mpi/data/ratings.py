@@ -10,11 +10,11 @@ from lowrank_io.arrays import Array, tiles
 from lowrank_io.csr import is_sparse
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
-from lowrank_io.read_options import ReadOptions
 from lowrank_io.reading.files import read_frame
 from lowrank_io.reading.paths import Paths
 from lowrank_io.runtime.comm import Comm
-from lowrank_io.table.columns import MISSING, TILE_ROWS, Column, Numbers, numbers_among, text_column
+from lowrank_io.shared_options import ReadOptions
+from lowrank_io.table.columns import MISSING, TILE_ROWS, Numbers
 from lowrank_io.table.frame import Frame, as_frame
 from lowrank_io.table.inference import days, infer_type, numbers, recode
 from mf_mpi.data.guesses import check_ids, check_ratings
@@ -231,27 +231,12 @@ def _values(frame: Frame, name: str, guessed: bool) -> Array:
     remedy = " If the ratings are in another column, name it with --rating; --relabel renames one."
     if guessed:
         remedy += EVENTS_ADVICE
-    exact = numbers(frame, name, remedy, _relabelled(frame, name))
+    column = frame.relabelled(name).without(MISSING) if frame.source.relabel else frame.column(name)
+    exact = numbers(frame, name, remedy, column)
     largest = np.finfo(np.float32).max
     huge = (exact > largest) | (exact < -largest)
     frame.refuse(huge, lambda row: f"the rating {exact[row]:g} is too large.")
     return exact
-
-
-def _relabelled(frame: Frame, name: str) -> Column:
-    """Return the ratings after --relabel, to which 1 and 1.0 are the same."""
-    column, source = frame.column(name), frame.source
-    if not source.relabel:
-        return column
-    raw = frame.raw(name)
-    codes, distinct = raw.factorize()
-    written = text_column(raw.spell(distinct))
-    texts = written.without((*MISSING, *source.na_values)).texts().copy()
-    for old, new in source.relabel.items():
-        same = np.isin(written.numbers(source.marks), numbers_among([old]))
-        texts[same | (written.texts() == old)] = new
-    relabelled = text_column([*texts, ""]).without(MISSING)
-    return relabelled.take(codes % (len(texts) + 1))
 
 
 def _times(frame: Frame, name: str) -> Array | None:

@@ -9,9 +9,9 @@ from lowrank_io.app.summary import Summary
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.options import collect, parse_grid, refuse_unused
-from lowrank_io.read_options import ReadOptions
 from lowrank_io.reading.files import read_frame
 from lowrank_io.reading.paths import Paths
+from lowrank_io.shared_options import ReadOptions
 from lowrank_io.table.frame import Frame
 from psvm_mpi import describe, selection
 from psvm_mpi.data.examples import Examples

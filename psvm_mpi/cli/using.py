@@ -6,8 +6,8 @@ from lowrank_io.app.handlers import output_format, write_rows
 from lowrank_io.app.summary import Summary
 from lowrank_io.job import Job
 from lowrank_io.options import collect
-from lowrank_io.read_options import ReadOptions
 from lowrank_io.reading.files import read_frame
+from lowrank_io.shared_options import ReadOptions
 from lowrank_io.table.frame import Frame
 from psvm_mpi import describe
 from psvm_mpi.model.export import write_libsvm

@@ -9,7 +9,7 @@ from lowrank_io.job import Job
 from lowrank_io.storage.convert import write_frame
 from lowrank_io.storage.hdf5 import Shard, write_tree
 from psvm_mpi.cli.fitting import read
-from psvm_mpi.data.labels import label_column, relabelled
+from psvm_mpi.data.labels import label_column
 from psvm_mpi.data.synthetic import clusters
 
 
@@ -27,7 +27,7 @@ def convert(job: Job, arguments: Namespace) -> Summary:
     frame = read(job, arguments, arguments.data)
     if arguments.y or frame.label_name:
         frame.label_name = label_column(frame, arguments.y)
-        frame.columns[frame.label_name] = relabelled(frame, frame.label_name)
+        frame.columns[frame.label_name] = frame.relabelled(frame.label_name)
     elif frame.source.relabel:
         raise InputError("--relabel needs the label column. Name it with --y.")
     write_frame(frame, arguments.output)

@@ -44,7 +44,7 @@ def choose_columns(frame: Frame, layout: Layout, options: ColumnOptions) -> Choi
     declared = _resolve(frame, options.categorical_columns)
     kept = {*declared, *_resolve(frame, options.keep_columns)}
     categories = [name for name in (*declared, *frame.source.categorical) if name not in unused]
-    choice = Choice(np.empty(0, np.intp), notes=[f"Ignored: {listed(ignored)}."] * bool(ignored))
+    choice = Choice(np.empty(0, np.intp), notes=[f"Ignored: {listed(ignored)}."] if ignored else [])
     free_text, counters = [], []
     table = [] if frame.matrix is not None else list(frame.columns)
     for name in (name for name in table if name not in unused and name not in categories):

@@ -1,6 +1,8 @@
 """The rows to learn from, with their labels and weights checked."""
 
 import dataclasses
+import numbers
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +12,14 @@ from lowrank_io.arrays import Array
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.storage.checkpoint_file import fingerprint
+from lowrank_io.table.columns import as_number, spell
 from lowrank_io.table.frame import Frame
+from lowrank_io.table.names import listed
 from psvm_mpi.data.features import FeatureMap
 from psvm_mpi.data.labels import Classes, label_column, labelled_rows, numeric_target, weighted_rows
 from psvm_mpi.options import Options
+
+BY_CLASS = "class_weight (--class-weight)"
 
 
 @dataclass
@@ -64,6 +70,26 @@ class Examples:
                 "the column in --categorical-columns."
             )
 
+    def costs(self, options: Options) -> Array:
+        """Return what each row's error costs, as a multiple of C. Collective."""
+        weights = np.ones(len(self.y)) if self.weights is None else self.weights
+        if self.classes is None:
+            return weights
+        count = len(self.classes)
+        if options.class_weight == "balanced":
+            sizes = self.frame.comm.sum(np.bincount(self.y, minlength=count))
+            factors = sizes.sum() / (count * np.maximum(sizes, 1))
+        else:
+            factors = _named_factors(options.class_weight or {}, self.classes)
+        if count == 2:
+            factors *= options.negative_weight, options.positive_weight
+        elif (options.negative_weight, options.positive_weight) != (1, 1):
+            raise InputError(
+                "positive_weight and negative_weight are for two classes, and the data has "
+                f"{count}. Use {BY_CLASS}."
+            )
+        return weights * factors[self.y]
+
     @property
     def strata(self) -> Array:
         return self.y if self.classes else np.zeros(len(self.y), np.int32)
@@ -85,3 +111,26 @@ class Examples:
         ]  # fmt: skip
         arrays += [self.y] if self.weights is None else [self.y, self.weights]
         return options.stored() | {"cache_size": None, "data": fingerprint(job.comm, *arrays)}
+
+
+def _named_factors(given: Any, classes: Classes) -> Array:
+    if isinstance(given, str):
+        entries = (entry.rpartition("=") for entry in given.split(","))
+        given = {name.strip(): as_number(value) for name, _, value in entries}
+    if not isinstance(given, Mapping) or "" in given:
+        raise InputError(f"{BY_CLASS} must be `balanced`, or CLASS=X,CLASS=X (in Python, a dict).")
+    factors = np.ones(len(classes))
+    for name, factor in given.items():
+        text, number = spell(name), as_number(spell(name))
+        matches = [
+            t == text or (number is not None and as_number(t) == number) for t in classes.texts
+        ]
+        if not any(matches):
+            raise InputError(
+                f"{BY_CLASS} names {text!r}, and the classes are {listed(classes.texts)}."
+            )
+        if not (isinstance(factor, numbers.Real) and 0 < float(factor) < np.inf):
+            raise InputError(f"{BY_CLASS} for class {text!r} must be a number above 0.")
+        code = classes.texts.index(text) if text in classes.texts else matches.index(True)
+        factors[code] = factor
+    return factors

@@ -2,7 +2,6 @@
 
 import dataclasses
 import difflib
-import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,18 +12,17 @@ from lowrank_io.arrays import Array
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.storage.hdf5 import Tree, read_whole
-from lowrank_io.table.columns import MISSING, Column, Numbers, Text, as_number, spell, text_column
+from lowrank_io.table.columns import MISSING, Numbers, Text, spell
 from lowrank_io.table.frame import Frame
 from lowrank_io.table.inference import numbers, recode
 from lowrank_io.table.names import LISTED, folded, listed
+from lowrank_io.table.source import Key
 
 MAX_CLASSES = 1000
 ENOUGH_ROWS = 100  # from here on, numbers that mostly differ are no classes
 # Over so many whole numbers are amounts if they leave wide gaps, or some gaps and many are rare.
 MANY_NUMBERS, WIDE_GAPS, SOME_GAPS = 32, 20, 1.1  # the gaps as span / distinct values
 RARE_SIZE, RARE_SHARE = 0.25, 0.1  # of the mean class size; of the classes
-
-Key = int | float | str  # what makes two labels one class: +1 is 1.0
 
 
 def label_column(frame: Frame, y: str | None) -> str:
@@ -58,7 +56,7 @@ def labelled_rows(
     `new_classes` says that the labels are to define a model's classes.
     """
     comm, notes, weights = frame.comm, [], None
-    dropped = np.zeros(len(frame), bool) if label is None else relabelled(frame, label).missing()
+    dropped = np.zeros(len(frame), bool) if label is None else frame.relabelled(label).missing()
     if count := comm.sum(int(dropped.sum())):
         if count == frame.nrows:
             raise InputError(f"{frame.source.name}: no row has a label in column {label!r}.")
@@ -119,8 +117,8 @@ class Classes:
         found = _distinct(frame, label)
         texts = found[1] if found else []
         # Typed text is not read again: "1.1" and "1.10" are two classes.
-        keys_of = list if _is_typed_text(frame, label) else lambda texts: _keys(texts, frame)
-        keys = keys_of(texts)
+        key_of = str if _is_typed_text(frame, label) else frame.source.key
+        keys = [key_of(text) for text in texts]
         spelling = dict(zip(reversed(keys), reversed(texts), strict=True))
         numeric = not any(isinstance(key, str) for key in spelling)
         fractions = numeric and len(spelling) > 2 and any(float(k) % 1 != 0 for k in spelling)
@@ -131,7 +129,7 @@ class Classes:
                 "to be classes. To predict a number, use --task regress (PSVMRegressor)."
             )
         before = frame.source.labels_before
-        if emptied := [text for text in before if keys_of([text])[0] not in spelling]:
+        if emptied := [text for text in before if key_of(text) not in spelling]:
             raise InputError(f"Every row of class {listed(emptied)} has weight zero.")
         if len(spelling) < 2:
             raise InputError(
@@ -139,11 +137,11 @@ class Classes:
                 f"({listed(texts) or 'or none'}), and a classifier needs two."
             )
         order = sorted(spelling, key=spelling.__getitem__)
-        as_numbers = dict(zip(keys, _keys(texts, frame), strict=True))
+        as_numbers = dict(zip(keys, map(frame.source.key, texts), strict=True))
         if not any(isinstance(number, str) for number in as_numbers.values()):
             order.sort(key=as_numbers.__getitem__)
         if positive_class is not None:
-            if (positive := keys_of([spell(positive_class)])[0]) not in spelling:
+            if (positive := key_of(spell(positive_class))) not in spelling:
                 raise InputError(
                     f"positive_class (--positive-class) is {positive_class!r}, and the classes are "
                     f"{listed([spelling[key] for key in order])}."
@@ -161,15 +159,14 @@ class Classes:
             raise InputError(f"Column {label!r} has over {MAX_CLASSES:,} different labels.")
         codes, texts = found
         frame.refuse(codes < 0, lambda row: f"column {label!r} holds no label.")
-        spellings = self.values.tolist(), _keys(self.texts, frame)
+        spellings = self.values.tolist(), map(frame.source.key, self.texts)
         code_of = {key: code for keys in spellings for code, key in enumerate(keys)}
         if _is_typed_text(frame, label) and self.values.dtype.kind in "OU":
             code_of = {}
         as_written = {text: code for code, text in enumerate(self.texts)}
-        known = np.array([
-            as_written.get(text, code_of.get(key, len(self)))
-            for text, key in zip(texts, _keys(texts, frame), strict=True)
-        ])  # fmt: skip
+        known = np.array(
+            [as_written.get(t, code_of.get(frame.source.key(t), len(self))) for t in texts]
+        )
         unseen = sorted(texts[at] for at in np.flatnonzero(known == len(self)))
         if unseen and not count_unseen:
             raise InputError(
@@ -217,7 +214,7 @@ class Classes:
 
 def numeric_target(frame: Frame, label: str) -> Array:
     """Return this rank's labels as float64. Collective."""
-    values = numbers(frame, label, column=relabelled(frame, label)).astype(np.float64)
+    values = numbers(frame, label, column=frame.relabelled(label)).astype(np.float64)
     frame.refuse(np.isnan(values), lambda row: f"column {label!r} holds no label.")
     return values
 
@@ -229,24 +226,9 @@ def id_values(frame: Frame, id_column: str) -> Array:
     return column.texts() if frame.comm.any(not integers) else column.numbers().astype(np.int64)
 
 
-def relabelled(frame: Frame, label: str) -> Column:
-    """The label column after --relabel, which may also rescue a class that is called NA."""
-    raw = frame.raw(label)
-    if not (relabel := frame.source.relabel):
-        return frame.column(label) if frame.source.untyped else raw.without(frame.source.na_values)
-    codes, distinct = raw.factorize()
-    texts = raw.spell(distinct).tolist()
-    typed = isinstance(raw, Text) and not frame.source.untyped
-    old, keys = (words if typed else _keys(words, frame) for words in (list(relabel), texts))
-    new = dict(zip(old, relabel.values(), strict=True))
-    missing = {*(() if typed else MISSING), *frame.source.na_values}
-    texts = [new.get(k, "" if t in missing else t) for k, t in zip(keys, texts, strict=True)]
-    return text_column([*texts, ""]).take(codes % (len(texts) + 1))
-
-
 def _distinct(frame: Frame, label: str) -> tuple[Array, list[str]] | None:
     """Return codes into all ranks' spellings, in input order; None if there are too many."""
-    column = relabelled(frame, label)
+    column = frame.relabelled(label)
     codes, distinct = column.factorize()
     if frame.comm.any(len(distinct) > MAX_CLASSES):
         return None
@@ -261,18 +243,6 @@ def _is_typed_text(frame: Frame, label: str) -> bool:
     """Collective."""
     column = frame.raw(label)
     return frame.comm.any(not frame.source.untyped and isinstance(column, Text) and len(column) > 0)
-
-
-def _keys(texts: Sequence[str], frame: Frame) -> list[Key]:
-    def key(text: str) -> Key:
-        if re.fullmatch(r"[-+]?[0-9]{1,18}", text):
-            return int(text)
-        number = as_number(text.replace(",", ".") if "," in frame.source.marks else text)
-        if number is None or np.isnan(number):
-            return text.title() if text.lower() in ("true", "false") else text
-        return int(number) if number.is_integer() and abs(number) < 2**53 else number
-
-    return [key(text) for text in texts]
 
 
 def _native(frame: Frame, label: str, keys: Sequence[Key], texts: list[str]) -> Array:

@@ -38,7 +38,7 @@ def write_libsvm(comm: Comm, model: Model, path: str) -> dict[str, Any]:
         model, offsets = _centred(model, (model.features.mean - shift) / divisor)
         shift = shift + offsets * divisor
     header = list(_header(model))
-    predict = "svm-predict" + " -b 1" * (model.sigmoids is not None)
+    predict = "svm-predict" if model.sigmoids is None else "svm-predict -b 1"
     command, ranges = f"{predict} DATA {shlex.quote(path)} predictions", None
     if scaled:
         ranges = f"{path}.range"

@@ -89,7 +89,7 @@ class Model:
             columns |= dict(zip(names, self.probabilities(scores).T, strict=True))
         stored = self.summary["options"]["id_column"]
         if name := (frame.resolve(id_column) if id_column else stored and frame.find(stored)):
-            return {name + "_id" * (name in columns): id_values(frame, name)} | columns
+            return {f"{name}_id" if name in columns else name: id_values(frame, name)} | columns
         return columns
 
     def labelled(self, job: Job, frame: Frame, count_unseen: bool) -> tuple[Frame, Array]:

@@ -1,4 +1,4 @@
-"""The answer to one dual problem."""
+"""The answer to a dual problem."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -51,6 +51,21 @@ class Solution:
         terms["id"], terms["coefficient"] = ids[used], coefficients[used]
         terms["bounded"] = bounded[used]
         return cls(comm.concatenate(terms), float(bias), figures)
+
+
+def combined_figures(solutions: Sequence[Solution]) -> dict[str, Any]:
+    """With many pairs of classes: the stages of the hardest pair, and rows counted once."""
+    if len(solutions) == 1:
+        return solutions[0].figures
+    terms = np.concatenate([solution.terms for solution in solutions])
+    hardest = max(solutions, key=lambda s: (not s.figures["exact"], s.figures["svs_count"]))
+    return hardest.figures | {
+        "problems": len(solutions),
+        "exact": all(solution.figures["exact"] for solution in solutions),
+        "converged": all(solution.figures["converged"] for solution in solutions),
+        "svs_count": len(np.unique(terms["id"])),
+        "bsv_count": len(np.unique(terms["id"][terms["bounded"]])),
+    }
 
 
 def pack(solutions: Sequence[Solution]) -> Tree:

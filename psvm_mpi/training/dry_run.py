@@ -12,7 +12,6 @@ from lowrank_io.job import Job
 from lowrank_io.runtime.memory import BASE_BYTES
 from lowrank_io.storage.checkpoint import Checkpoint
 from psvm_mpi.data.examples import Examples
-from psvm_mpi.data.weights import row_costs
 from psvm_mpi.kernel.definitions import prepare
 from psvm_mpi.kernel.matrix import KernelMatrix
 from psvm_mpi.options import Options
@@ -33,7 +32,7 @@ def forecast(job: Job, examples: Examples, options: Options, ranks: int) -> dict
     """With many classes, the solver's figures are those of the two largest. Collective."""
     comm, job, share = job.comm, job.subtask(), examples.frame.source.share
     data = TrainingSet.of(job, examples, dataclasses.replace(options, seed=max(0, options.seed)))
-    y, costs, members = examples.y, row_costs(examples, options), np.arange(len(examples.y))
+    y, costs, members = examples.y, examples.costs(options), np.arange(len(examples.y))
     sizes = np.array([examples.frame.nrows, 0])
     if examples.classes:
         sizes = comm.sum(np.bincount(y, minlength=len(examples.classes)))

@@ -18,7 +18,6 @@ from psvm_mpi.data.examples import Examples
 from psvm_mpi.data.features import FeatureMap
 from psvm_mpi.data.folds import assign_folds
 from psvm_mpi.data.target import TargetScale, rounded
-from psvm_mpi.data.weights import row_costs
 from psvm_mpi.kernel.definitions import Kernel, prepare
 from psvm_mpi.kernel.gamma import nearly_diagonal
 from psvm_mpi.kernel.matrix import KernelMatrix
@@ -28,9 +27,8 @@ from psvm_mpi.model.model import Model
 from psvm_mpi.options import Options
 from psvm_mpi.solver.path import solve_path
 from psvm_mpi.solver.problem import Problem, for_task
-from psvm_mpi.solver.solution import Solution
+from psvm_mpi.solver.solution import Solution, combined_figures
 from psvm_mpi.training.calibration import fit_sigmoids, pairs_of_class
-from psvm_mpi.training.figures import combine
 from psvm_mpi.training.one_vs_one import OneAgainstOne, Targets
 from psvm_mpi.training.scaling import fit_features
 
@@ -80,7 +78,7 @@ class TrainingSet:
         hyper_params = [self.cost(given) for given in hyper_params]
         costs = [cost / target.spread for cost in hyper_params]
         ids = examples.frame.first + np.arange(len(examples.y))
-        table = Targets(ids, examples.y, row_costs(examples, self.options))
+        table = Targets(ids, examples.y, examples.costs(self.options))
         rows = self._prepare(job, table, costs)
         sigmoids: Any = [None] * len(costs)
         if self.options.probability:
@@ -96,7 +94,7 @@ class TrainingSet:
             machine = Machine.assemble(comm, self.kernel, self.X, ids, examples.strata, solutions)
             if self.options.task == "regress":
                 machine = machine.in_units(target.centre, target.spread)
-            summary = self._describe(cost) | combine(solutions) | machine.figures()
+            summary = self._describe(cost) | combined_figures(solutions) | machine.figures()
             models.append(self._model(machine, summary, lines))
         return models
 

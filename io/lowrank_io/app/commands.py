@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from lowrank_io.read_options import ReadOptions
-from lowrank_io.run_options import CheckpointOptions
+from lowrank_io.shared_options import CheckpointOptions, ReadOptions
 
 
 class Argument:

@@ -10,10 +10,10 @@ from sklearn.base import BaseEstimator, clone
 
 from lowrank_io.job import Job, start_job
 from lowrank_io.options import collect
-from lowrank_io.run_options import RunOptions
 from lowrank_io.runtime.comm import Comm, as_comm
 from lowrank_io.runtime.failure import abort_on_failure
 from lowrank_io.runtime.progress import Verbosity
+from lowrank_io.shared_options import RunOptions
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

@@ -17,9 +17,8 @@ from lowrank_io.app.signals import EXIT_STOPPED, SECONDS_TO_LEAVE, Watchdog
 from lowrank_io.app.summary import Summary
 from lowrank_io.errors import EXIT_BAD_INPUT, OUT_OF_MEMORY, InputError, Stopped
 from lowrank_io.options import collect
-from lowrank_io.read_options import ReadOptions
-from lowrank_io.run_options import RunOptions
 from lowrank_io.runtime.launcher import launched
+from lowrank_io.shared_options import ReadOptions, RunOptions
 
 if TYPE_CHECKING:
     from lowrank_io.job import Job

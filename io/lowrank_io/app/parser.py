@@ -9,8 +9,8 @@ from lowrank_io import __version__
 from lowrank_io.app.commands import Command, Program
 from lowrank_io.errors import InputError, did_you_mean
 from lowrank_io.options import Option, declared
-from lowrank_io.run_options import ResourceOptions
 from lowrank_io.runtime.launcher import launched
+from lowrank_io.shared_options import ResourceOptions
 
 
 class _Parser(argparse.ArgumentParser):

@@ -10,7 +10,6 @@ import numpy as np
 from lowrank_io.errors import InputError, did_you_mean
 from lowrank_io.job import Job, start_job
 from lowrank_io.options import collect
-from lowrank_io.read_options import ReadOptions
 from lowrank_io.reading import stored
 from lowrank_io.reading.binary import read_binary
 from lowrank_io.reading.formats import check_options, find_format
@@ -20,6 +19,7 @@ from lowrank_io.reading.text.matrix_market import read_matrix_market
 from lowrank_io.reading.text.reader import read_text
 from lowrank_io.runtime.comm import as_comm
 from lowrank_io.runtime.failure import abort_on_failure
+from lowrank_io.shared_options import ReadOptions
 from lowrank_io.storage.atomic import keep_private
 from lowrank_io.table.frame import Frame
 from lowrank_io.table.source import Recorded, Source

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from lowrank_io.errors import InputError
 from lowrank_io.options import declared, refuse_unused
-from lowrank_io.read_options import ReadOptions
 from lowrank_io.reading.paths import Paths, expand
 from lowrank_io.reading.text.dialect import content_lines, holds_libsvm
 from lowrank_io.reading.text.file import TextFile, check_encoding
 from lowrank_io.runtime.comm import Comm
+from lowrank_io.shared_options import ReadOptions
 
 BINARY = {
     "HDF5": rb"\x89HDF",

@@ -1,20 +1,13 @@
 """Random numbers keyed by seed and global position, so that the rank count cannot change them."""
 
-import secrets
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lowrank_io.arrays import Array
-from lowrank_io.runtime.comm import Comm
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ / φ, whose multiples spread evenly
-
-
-def choose_seed(comm: Comm, seed: int) -> int:
-    """Return `seed`, or for -1 a fresh one that all ranks share. Collective."""
-    return int(seed) if seed >= 0 else comm.broadcast(secrets.randbelow(2**31))
 
 
 def mixed(position: Any, key: Any) -> Any:

@@ -5,6 +5,7 @@ Trainers reach it through `Checkpoint`.
 
 import json
 import math
+import secrets
 import time
 import zlib
 from collections.abc import Callable
@@ -16,7 +17,7 @@ import numpy as np
 from lowrank_io.arrays import Array, tiles
 from lowrank_io.errors import InputError, Stopped
 from lowrank_io.runtime.comm import Comm
-from lowrank_io.runtime.keyed_random import choose_seed, hashed
+from lowrank_io.runtime.keyed_random import hashed
 from lowrank_io.storage.atomic import PathLike, check_output
 from lowrank_io.storage.hdf5 import Json, Tree, open_tree, plain, write_tree
 
@@ -48,7 +49,7 @@ class CheckpointFile:
         """Return `seed`; for -1 the stored one, or else a fresh one. Collective."""
         if seed < 0 and self._exists():
             return self._read(lambda tree: tree["identity"]["seed"])
-        return choose_seed(self._comm, seed)
+        return int(seed) if seed >= 0 else self._comm.broadcast(secrets.randbelow(2**31))
 
     def resume(self, identity: Callable[[], dict[str, Any]]) -> None:
         """Tie the file to this run, and see whether an earlier one left it. Collective.

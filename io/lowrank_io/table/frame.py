@@ -11,7 +11,15 @@ import numpy as np
 from lowrank_io.arrays import Array, Matrix
 from lowrank_io.errors import InputError
 from lowrank_io.runtime.comm import Comm, as_comm
-from lowrank_io.table.columns import MISSING, Column, Numbers, Text, Unusable, as_column
+from lowrank_io.table.columns import (
+    MISSING,
+    Column,
+    Numbers,
+    Text,
+    Unusable,
+    as_column,
+    text_column,
+)
 from lowrank_io.table.from_python import Parts, fingerprint, take_apart
 from lowrank_io.table.names import header_names, is_header, no_such_column, position_of
 from lowrank_io.table.source import Recorded, Run, Source
@@ -131,6 +139,20 @@ class Frame:
             column = Text(column.cells.str.strip_chars().replace("", None))
         values = () if parsed else source.earlier.get("values", {}).get(name, ())
         return column.without([*(w for w in MISSING if w not in values), *source.na_values])
+
+    def relabelled(self, name: str) -> Column:
+        """Return a column after --relabel, which may also rescue a value called NA. Local."""
+        raw, source = self.raw(name), self.source
+        if not source.relabel:
+            return self.column(name) if source.untyped else raw.without(source.na_values)
+        codes, distinct = raw.factorize()
+        texts = raw.spell(distinct).tolist()
+        typed = isinstance(raw, Text) and not source.untyped
+        old, keys = (w if typed else map(source.key, w) for w in (list(source.relabel), texts))
+        new = dict(zip(old, source.relabel.values(), strict=True))
+        missing = {*(() if typed else MISSING), *source.na_values}
+        texts = [new.get(k, "" if t in missing else t) for k, t in zip(keys, texts, strict=True)]
+        return text_column([*texts, ""]).take(codes % (len(texts) + 1))
 
     def typed_values(self, name: str) -> Array:
         """Return a column in one type: numbers where no id is lost, else text. Collective."""

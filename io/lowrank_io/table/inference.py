@@ -71,10 +71,12 @@ def numbers(frame: Frame, name: str, remedy: str = "", column: Column | None = N
                 f"{found}. Save numbers with no thousands separator, currency or per cent sign, "
                 f"or give the decimal mark with --decimal.{remedy}"
             )
-        header = " If this line is a header, say --header." * (frame.first + row == 0)
+        header = ""
+        if frame.first + row == 0 and not frame.named:
+            header = " If this line is a header, say --header."
         return (
             f"{found}, which is not a number. Mend it, or name it in --na-values if it means "
-            f"missing.{remedy}{'' if frame.named else header}"
+            f"missing.{remedy}{header}"
         )
 
     if values.dtype.kind == "f":

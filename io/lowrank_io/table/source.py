@@ -1,13 +1,16 @@
 """What a frame remembers of where its rows came from, and of how to read its cells."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from lowrank_io.arrays import Array
+from lowrank_io.table.columns import as_number
 
 Recorded: TypeAlias = dict[str, Any]  # see `Source.recorded`
+Key: TypeAlias = int | float | str  # what makes two labels one: +1 is 1.0
 
 
 @dataclass
@@ -99,6 +102,14 @@ class Source:
         if self.first_index is None:
             self.first_index = recorded.get("first_index")
         self.form = TextForm(**recorded.get("form", {}))
+
+    def key(self, text: str) -> Key:
+        if re.fullmatch(r"[-+]?[0-9]{1,18}", text):
+            return int(text)
+        number = as_number(text.replace(",", ".") if "," in self.marks else text)
+        if number is None or math.isnan(number):
+            return text.title() if text.lower() in ("true", "false") else text
+        return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
     def where(self, row: int) -> str:
         for run in self.runs:

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from lowrank_io.errors import InputError
-from lowrank_io.read_options import ReadOptions
 from lowrank_io.reading.formats import check_options
+from lowrank_io.shared_options import ReadOptions
 from lowrank_io.storage.convert import write_frame
 from lowrank_io.table.frame import as_frame
 from lowrank_io.table.inference import infer_type

@@ -9,7 +9,7 @@ import pytest
 
 from lowrank_io.app.parser import parse
 from lowrank_io.errors import InputError
-from lowrank_io.read_options import ReadOptions
+from lowrank_io.shared_options import ReadOptions
 from mf_mpi import SVD, import_file, load
 from mf_mpi.cli import fitting, using, writing
 from mf_mpi.cli.program import PROGRAM

@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 from lowrank_io.errors import InputError
-from lowrank_io.read_options import ReadOptions
+from lowrank_io.shared_options import ReadOptions
 from mf_mpi.cli import writing
 from mf_mpi.data.ids import as_ids
 from mf_mpi.data.ratings import as_ratings, read_ratings

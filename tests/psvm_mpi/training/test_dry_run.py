@@ -5,9 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lowrank_io.read_options import ReadOptions
 from lowrank_io.reading.files import read_frame
 from lowrank_io.reading.text import file
+from lowrank_io.shared_options import ReadOptions
 from psvm_mpi import describe
 from psvm_mpi.data.examples import Examples
 from psvm_mpi.options import Options

@@ -5,9 +5,9 @@ import pytest
 
 from lowrank_io.errors import InputError, Stopped
 from lowrank_io.job import start_job
-from lowrank_io.run_options import RunOptions
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.progress import Verbosity
+from lowrank_io.shared_options import RunOptions
 from lowrank_io.storage.checkpoint_file import CheckpointFile
 from lowrank_io.table.frame import as_frame
 from psvm_mpi import selection

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import islice, pairwise, takewhile
 
 from lowrank_io.errors import InputError
-from lowrank_io.read_options import ReadOptions
 from lowrank_io.reading.text.file import MAX_LINE_BYTES
+from lowrank_io.shared_options import ReadOptions
 from lowrank_io.table.columns import MISSING, as_number
 from lowrank_io.table.names import Numbered, header_names, is_header
 from lowrank_io.table.source import TextForm

@@ -7,7 +7,6 @@ import dataclasses
 import zlib
 from itertools import islice
 
-from lowrank_io.read_options import ReadOptions
 from lowrank_io.reading.text.dialect import (
     SAMPLE_ROWS,
     SPOKEN,
@@ -16,6 +15,7 @@ from lowrank_io.reading.text.dialect import (
     split_rows,
 )
 from lowrank_io.reading.text.file import TextFile
+from lowrank_io.shared_options import ReadOptions
 from lowrank_io.table.names import is_header
 from lowrank_io.table.source import TextForm
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
-from lowrank_io.read_options import ReadOptions
 from lowrank_io.reading.paths import DataFile
 from lowrank_io.reading.text.file import TextFile
 from lowrank_io.reading.text.reader import read_text
 from lowrank_io.runtime.progress import Advance
+from lowrank_io.shared_options import ReadOptions
 from lowrank_io.table.columns import Column, Numbers
 from lowrank_io.table.frame import Frame
 from lowrank_io.table.inference import numbers

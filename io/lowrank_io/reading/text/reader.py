@@ -15,7 +15,6 @@ from lowrank_io import csr
 from lowrank_io.arrays import narrowed
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
-from lowrank_io.read_options import ReadOptions
 from lowrank_io.reading.paths import DataFile
 from lowrank_io.reading.pieces import (
     REMEDY,
@@ -37,6 +36,7 @@ from lowrank_io.reading.text.earlier import fitting_options
 from lowrank_io.reading.text.file import TextFile, check_encoding, count
 from lowrank_io.runtime.memory import BASE_BYTES, format_size
 from lowrank_io.runtime.progress import Advance
+from lowrank_io.shared_options import ReadOptions
 from lowrank_io.table.columns import Numbers, join
 from lowrank_io.table.frame import Frame
 from lowrank_io.table.names import Numbered

@@ -1,4 +1,4 @@
-"""Options that override what the reader infers."""
+"""The options of both programs: how files are read, the machine is used, and progress is saved."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,3 +37,37 @@ class ReadOptions:
         "Read the label OLD as NEW; may be repeated",
         argparse={"nargs": 2, "action": "append", "metavar": ("OLD", "NEW")},
     )
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class ResourceOptions:
+    """Resources"""
+
+    threads: int = option(
+        -1,
+        "Threads a rank. Automatic: OMP_NUM_THREADS, or the rank's share of its cores",
+        at_least=1,
+        automatic=True,
+    )
+    memory: str | None = option(
+        None, "Memory a rank, such as 4G. Default: its share of the node's or the job's limit"
+    )
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class CheckpointOptions:
+    """Checkpoints"""
+
+    checkpoint: str | None = option(
+        None,
+        "Save progress in this file, and resume from it when it exists",
+        argparse={"metavar": "FILE"},
+    )
+    checkpoint_interval: float = option(
+        600.0, "Seconds between checkpoints", at_least=0, argparse={"metavar": "SECONDS"}
+    )
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class RunOptions(CheckpointOptions, ResourceOptions):
+    pass
