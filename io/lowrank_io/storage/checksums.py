@@ -3,7 +3,7 @@
     the content | a CRC-32 for each block | the content's size | a CRC-32 of the two before | MAGIC
 
 A block is checked when it is first read, so HDF5 never parses damaged bytes, and a rank that reads
-a slice checks only that slice.
+a slice checks only that slice. HDF5 cuts the trailer off when it closes a file that it may write.
 """
 
 import io
@@ -19,6 +19,8 @@ from lowrank_io.arrays import Array
 BLOCK_BYTES = 2**17
 MAGIC = b"lowrank1"
 END = struct.Struct("<QI8s")
+# In a superblock of version 0: the byte that is set while a writer has the file open, and the size.
+OPEN_FLAG, STORED_SIZE = 20, 40
 
 
 def block_count(size: int) -> int:
@@ -28,7 +30,12 @@ def block_count(size: int) -> int:
 def block_sums(file: IO[bytes], blocks: slice, size: int) -> Array:
     file.seek(blocks.start * BLOCK_BYTES)
     lengths = (min(BLOCK_BYTES, size - n * BLOCK_BYTES) for n in range(blocks.start, blocks.stop))
-    return np.array([zlib.crc32(file.read(length)) for length in lengths], "<u4")
+    sums = np.empty(blocks.stop - blocks.start, "<u4")
+    for place, block in enumerate(bytearray(file.read(length)) for length in lengths):
+        if blocks.start + place == 0:
+            del block[OPEN_FLAG]
+        sums[place] = zlib.crc32(block)
+    return sums
 
 
 def trailer(sums: Array, size: int) -> bytes:
@@ -44,9 +51,9 @@ class CheckedFile(io.RawIOBase):
         self._size = total = file.seek(0, os.SEEK_END)
         file.seek(max(0, total - END.size))
         size, _, magic = END.unpack(file.read().rjust(END.size))
-        self.sealed = magic == MAGIC
-        self._unchecked = np.full(block_count(total), self.sealed)
-        if self.sealed:
+        self._sealed = magic == MAGIC
+        self._unchecked = np.full(block_count(total), self._sealed)
+        if self._sealed:
             if size + 4 * block_count(size) + END.size != total:
                 raise OSError("its size has changed")
             file.seek(size)
@@ -54,6 +61,11 @@ class CheckedFile(io.RawIOBase):
             self._size, self._sums = size, np.frombuffer(stored[: -END.size], "<u4")
             if trailer(self._sums, size) != stored:
                 raise OSError("its checksums are damaged")
+
+    def lost_its_trailer(self) -> bool:
+        """Whether the trailer is unreadable, where HDF5 would have cut it off cleanly."""
+        self._file.seek(STORED_SIZE)
+        return not self._sealed and int.from_bytes(self._file.read(8), "little") != self._size
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._position = (0, self._position, self._size)[whence] + offset

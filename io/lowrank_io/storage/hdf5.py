@@ -133,7 +133,7 @@ def open_tree(comm: Comm, path: PathLike | io.BytesIO, kind: str) -> Iterator[Tr
         try:
             with h5py.File(checked := checksums.CheckedFile(raw), "r") as file:
                 _check_kind(path, file.attrs, kind)
-                if file.attrs["format_version"] > 1 and not checked.sealed:
+                if file.attrs["format_version"] > 1 and checked.lost_its_trailer():
                     raise OSError("it has lost its checksums")
                 yield _read_group(file)
         except (OSError, KeyError, RuntimeError) as error:

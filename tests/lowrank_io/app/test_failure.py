@@ -90,7 +90,7 @@ STUCK_READING = """
 import pathlib, sys, time
 import psvm_mpi.cli.fitting as commands
 from psvm_mpi.__main__ import main
-commands.read_frame = lambda *_: (pathlib.Path("reading").touch(), time.sleep(100))
+commands.read_frame = lambda *_, **__: (pathlib.Path("reading").touch(), time.sleep(100))
 sys.exit(main())
 """
 
@@ -119,7 +119,7 @@ def test_a_killed_rank_ends_the_job_and_the_checkpoint_is_whole(here):
 
 FAILING = """
 import sys
-import psvm_mpi.solver.route as solver
+import psvm_mpi.solver.path as solver
 from lowrank_io.runtime.comm import world
 from psvm_mpi.__main__ import main
 def fail(*_):

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -58,6 +59,17 @@ def test_damage_is_refused_or_harmless(tmp_path, monkeypatch, make):
     assert refused > 100
 
 
+@pytest.mark.parametrize("make", [svm_model, recommender, checkpoint])
+def test_a_viewer_that_may_write_does_no_harm_but_a_blank_end_is_damage(tmp_path, make):
+    read = make(path := tmp_path / "stored.h5")
+    whole, expected = path.read_bytes(), read()
+    h5py.File(path, "r+").close()
+    np.testing.assert_array_equal(read(), expected)
+    path.write_bytes(whole[:-64] + bytes(64))
+    with pytest.raises(InputError, match="damaged"):
+        read()
+
+
 @pytest.mark.distributed
 def test_a_rank_checks_only_the_blocks_that_it_reads(comm, folder):
     path, values = folder / "stored.h5", np.arange(10.0**6)
@@ -76,10 +88,10 @@ import sys, mf_mpi
 from mf_mpi.__main__ import main
 from mf_mpi.cli import fitting
 read = fitting.read
-def meanwhile(*given):
+def meanwhile(*given, **named):
     mf_mpi.load("m.h5").update([["first", 1]], [5.0]).save("other.h5")
     __import__("os").replace("other.h5", "m.h5")
-    return read(*given)
+    return read(*given, **named)
 fitting.read = meanwhile
 sys.argv[1:] = ["update", "m.h5", "{STORED}/ratings.csv", "--model", "m.h5"]
 sys.exit(main())
