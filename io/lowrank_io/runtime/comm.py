@@ -42,8 +42,10 @@ class Traffic:
 def _mpi() -> Any:
     import mpi4py
 
-    # One thread at a time calls MPI. Asked for more, Open MPI may drop its fastest transport.
-    mpi4py.rc.thread_level = "serialized"
+    # One thread at a time calls MPI. Asked for more, Open MPI may drop its fastest transport. Told
+    # so, MPICH picks collectives that spin, and all but stop where ranks outnumber cores.
+    if "PMIX_RANK" in os.environ:
+        mpi4py.rc.thread_level = "serialized"
     from mpi4py import MPI
 
     return MPI
