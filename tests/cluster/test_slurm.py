@@ -72,13 +72,14 @@ TWO_RANKS = "--ntasks-per-node=1"
 @pytest.mark.parametrize("stack", STACKS)
 def test_train_on_both_nodes(site, stack):
     log = Batch(site, "train-svm", "--ntasks-per-node=2", **STACKS[stack]).finish()
-    assert log.count("4 × 1 threads") == 1
+    assert log.count("4 ranks × 1 thread,") == 1
     assert not (site / "svm.h5.checkpoint").exists()
 
 
 def test_tune_then_predict(site):
     grid = "--grid hyper_param=0.1,1 --folds 2"
-    assert "Trials, by 2 folds" in Batch(site, "tune", TWO_RANKS, SVM_GRID=grid).finish()
+    log = Batch(site, "tune", TWO_RANKS, SVM_GRID=grid).finish()
+    assert "Trials, by mean auc" in log and "fold 2 of 2" in log
     Batch(site, "predict", TWO_RANKS, **STACKS["mpirun, Open MPI"]).finish()
     with h5py.File(site / "test.h5") as test:
         assert (
@@ -88,7 +89,7 @@ def test_tune_then_predict(site):
 
 def test_ranks_with_threads(site):
     log = Batch(site, "threads", "--cpus-per-task=2").finish()
-    assert "2, with ranks a node: 1" in log and "2 × 2 threads" in log
+    assert "2, with ranks a node: 1" in log and "2 ranks × 2 threads" in log
 
 
 def test_scaling_sweep(site):
