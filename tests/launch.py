@@ -58,8 +58,8 @@ def python(*words, timeout=180, **where):
     return finish(start(*words, **where), timeout)
 
 
-def run_distributed_tests(ranks, **where):
-    words = ["-m", "pytest", "-q", "-m", "distributed"]
+def run_distributed_tests(ranks, *paths, **where):
+    words = ["-m", "pytest", "-q", "-m", "distributed", *paths]
     result = python(*words, ranks=ranks, cwd=ROOT, timeout=400, **where)
     assert result.returncode == 0, result.stdout[-8000:] + result.stderr[-4000:]
     assert result.stdout.count(" passed") == ranks

@@ -2,8 +2,20 @@ import pytest
 
 from tests.launch import run_distributed_tests
 
+# Four ranks take minutes on two cores, so they run what must not depend on the rank count.
+SAME_ON_ANY_RANKS = [
+    "tests/lowrank_io/runtime",
+    "tests/lowrank_io/storage",
+    "tests/psvm_mpi/test_against_h2o.py",
+    "tests/psvm_mpi/test_against_libsvm.py",
+    "tests/psvm_mpi/training/test_resume.py",
+    "tests/mf_mpi/als/test_sweeps.py",
+    "tests/mf_mpi/dsgd",
+    "tests/mf_mpi/training/test_fit.py",
+]
 
-@pytest.mark.parametrize("ranks", [2, 3, 4])
-def test_distributed_tests_pass(ranks):
+
+@pytest.mark.parametrize(("ranks", "paths"), [(2, []), (3, []), (4, SAME_ON_ANY_RANKS)])
+def test_distributed_tests_pass(ranks, paths):
     """The outer run has covered one rank."""
-    run_distributed_tests(ranks)
+    run_distributed_tests(ranks, *paths)
