@@ -62,8 +62,7 @@ class Examples:
         )
         if not self.classes or self.label in map(self.frame.find, typed):
             return
-        sizes = self.frame.comm.sum(np.bincount(self.y, minlength=len(self.classes)))
-        if self.classes.look_like_amounts(sizes):
+        if self.classes.look_like_amounts(self._class_sizes(len(self.classes))):
             raise InputError(
                 f"Column {self.label!r} holds {len(self.classes):,} different numbers, which look "
                 "like amounts. To predict a number, use --task regress. If they are classes, name "
@@ -77,7 +76,7 @@ class Examples:
             return weights
         count = len(self.classes)
         if options.class_weight == "balanced":
-            sizes = self.frame.comm.sum(np.bincount(self.y, minlength=count))
+            sizes = self._class_sizes(count)
             factors = sizes.sum() / (count * np.maximum(sizes, 1))
         else:
             factors = _named_factors(options.class_weight or {}, self.classes)
@@ -89,6 +88,9 @@ class Examples:
                 f"{count}. Use {BY_CLASS}."
             )
         return weights * factors[self.y]
+
+    def _class_sizes(self, count: int) -> Array:
+        return self.frame.comm.sum(np.bincount(self.y, minlength=count))
 
     @property
     def strata(self) -> Array:
