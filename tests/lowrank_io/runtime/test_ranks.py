@@ -12,10 +12,11 @@ from lowrank_io.runtime.memory import memory_per_rank
 from psvm_mpi import Frame, PSVMClassifier
 from tests.launch import python
 
+# One write, so that two ranks' lines cannot mix.
 WORLD = """
-import sys
+import os, sys
 from lowrank_io.runtime.comm import world
-print(world().size, "mpi4py.MPI" in sys.modules)
+os.write(1, f"{world().size} {'mpi4py.MPI' in sys.modules}\\n".encode())
 """
 SHELL = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0", "SLURM_PTY_PORT": "1"}
 
