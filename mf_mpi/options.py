@@ -99,11 +99,8 @@ class EventOptions:
     smoothing: float = _weight(
         "How far an item's factors move towards those of its users", at_least=0, at_most=100
     )
-    link_weight: float = option(
-        0.0,
-        "How much the links between items that share users add to lists; tune tries it",
-        at_least=0,
-        at_most=1000,
+    link_weight: float = _weight(
+        "How much the links between items that share users add to lists", at_least=0, at_most=1000
     )
     repeat_weight: float = _weight(
         "With --include-seen, the score that each of the user's own events adds",
@@ -260,6 +257,8 @@ ADAPTIVE = {
 ALS_ROWS_PER_FACTOR = 80
 # To bound its memory, it has at most the first number of factors for so many of both together.
 ALS_MOST_FACTORS = ((384, 2.5e5), (256, 1e6), (128, 4e6), (64, math.inf))
+# Links are tried on catalogues too large for the factors to tell apart, while they are cheap.
+ALS_LINKED_ITEMS = range(10_000, 200_000)
 
 
 def check(options: Options) -> None:
@@ -282,6 +281,8 @@ def check(options: Options) -> None:
 
 def resolve(options: Options, validated: bool, users: int, items: int) -> Options:
     """Fill in what the algorithm and the kind of step decide. The data decides what is left −1."""
+    if options.algorithm == "als" and options.link_weight < 0 and items not in ALS_LINKED_ITEMS:
+        options = dataclasses.replace(options, link_weight=0.0)
     if options.algorithm == "als" and options.n_factors < 0:
         wanted = 64 * max(2, math.ceil(min(users, items) / ALS_ROWS_PER_FACTOR / 64))
         most = next(factors for factors, rows in ALS_MOST_FACTORS if users + items <= rows)

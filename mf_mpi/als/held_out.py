@@ -11,7 +11,7 @@ from mf_mpi.als.sweeps import Problem, Solution
 from mf_mpi.data.events import Events
 from mf_mpi.data.times import quantiles
 from mf_mpi.model.list_scores import judge
-from mf_mpi.model.top_k import TILE_ROWS, Seen, top_of_product
+from mf_mpi.model.top_k import TILE_ROWS, Linked, Seen, Top, top_of_product
 from mf_mpi.streams import Stream
 
 # Every rank holds the events of about so many users. More judge more steadily, and take longer.
@@ -61,7 +61,7 @@ class HeldOut:
 
     def ndcg(
         self, job: Job, problem: Problem, solution: Solution, trend: Array,
-        repeat_weight: float | None,
+        repeat_weight: float | None, links: Top | None,
     ) -> Array:  # fmt: skip
         """Judge each user's list: of new items, or with a weight of all items. Collective."""
         comm, past, future, bonus = job.comm, self.past, self.future, None
@@ -78,7 +78,13 @@ class HeldOut:
         seen = Seen(past.starts[:-1][rows], past.starts[1:][rows], past.items, bonus)
         items = solution.items * trend[:, None]
         bias = np.where(problem.item_counts, np.float32(0), -np.inf)
-        lists = top_of_product(job.threads, factors[rows], items, bias, seen, LENGTH).columns
+        linked = None
+        if links:
+            weights = problem.weighting.weights(past, np.arange(len(past.items)))
+            linked = Linked(seen.starts, seen.stops, past.items, weights, links)
+        lists = top_of_product(
+            job.threads, factors[rows], items, bias, seen, LENGTH, linked
+        ).columns
         judged = future.user_counts() > 0
         return judge(comm.concatenate(lists)[judged], future, LENGTH)["ndcg"]
 

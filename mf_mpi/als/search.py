@@ -18,6 +18,7 @@ from lowrank_io.job import Job
 from lowrank_io.runtime.progress import Advance
 from lowrank_io.storage.checkpoint import Checkpoint
 from mf_mpi.als.held_out import HeldOut
+from mf_mpi.als.links import item_links
 from mf_mpi.als.sweeps import Problem, Solution, Sweeps
 from mf_mpi.data.events import Events
 from mf_mpi.data.scale import extremes
@@ -37,13 +38,14 @@ USUAL_TRIALS = 16  # for the progress bar
 UNSEEN_WEIGHT, PENALTY = 0.8, 0.5
 GUESSES = {
     "n_epochs": 5, "value_power": 0.0, "half_life": 0.0, "trend": 0.0, "smoothing": 2.0,
-    "repeat_weight": 0.5,
+    "repeat_weight": 0.5, "link_weight": 0.0,
 }  # fmt: skip
 LADDERS = {
     "n_epochs": (5, 8, 12),
     "value_power": (0.0, 0.25, 0.5),
     "trend": (0.0, 0.4, 0.7, 1.0, 1.4),
     "smoothing": (0.0, 2.0),
+    "link_weight": (0.0, 5.0),
     "repeat_weight": (0.0, 0.06, 0.12, 0.25, 0.5, 1.0, 2.0),
 }
 # The other ladders are multiples: of the guess, and of the time that the log spans.
@@ -55,7 +57,10 @@ FIRST_TREND_HALF_LIFE = 2.0**-5
 # What the pairs' weights depend on, and what a trial's sweeps do, but for their number.
 WEIGHT_SETTINGS = ("value_power", "half_life")
 SWEEP_SETTINGS = (*WEIGHT_SETTINGS, "unseen_weight", "reg_all")
-SETTINGS = (*SWEEP_SETTINGS, "n_epochs", "smoothing", "trend", "trend_half_life", "repeat_weight")
+SETTINGS = (
+    *SWEEP_SETTINGS, "n_epochs", "smoothing", "trend", "trend_half_life", "repeat_weight",
+    "link_weight",
+)  # fmt: skip
 
 
 def choose_settings(
@@ -117,6 +122,7 @@ class Search:
             self._climb(usual, "repeat_weight", LADDERS["repeat_weight"])
         self.settings["n_epochs"] = sweeps
         self._climb(usual, "n_epochs", LADDERS["n_epochs"])
+        self._climb(usual, "link_weight", LADDERS["link_weight"])
 
     def _climb(
         self, held: HeldOut | None, name: str, ladder: Sequence[float] | Array,
@@ -189,7 +195,9 @@ class Search:
         problem = sweeps.problem
         trend, _ = trend_of(problem.pairs, problem.weighting, options)
         repeat_weight = options.repeat_weight if with_seen else None
-        return held.ndcg(self.job, problem, self._solved[1], trend, repeat_weight)
+        weight = options.link_weight
+        links = item_links(self.job, problem, weight * trend) if weight else None
+        return held.ndcg(self.job, problem, self._solved[1], trend, repeat_weight, links)
 
     def _problem(self, held: HeldOut, options: Options) -> Problem:
         """Lay the pairs out again only if their weights change."""

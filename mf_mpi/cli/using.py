@@ -82,9 +82,10 @@ def export(job: Job, arguments: Namespace) -> Summary | None:
     factors, part = model.factors, job.comm.block(len(model.items))
     if model.options.algorithm == "knn":
         raise InputError("A knn model has no factors to export. Train with --algorithm svd or als.")
-    if model.options.link_weight:
+    if model.terms and model.terms.links:
         job.progress.warn(
-            "This model's lists also use links between items, which are not exported."
+            "This model's lists also use links between items, which are not exported. For lists "
+            "from the factors alone, train with --link-weight 0."
         )
     ids, bias, rows = model.items.texts[part], factors.item_bias[part], factors.item_factors[part]
     if arguments.side == "users":

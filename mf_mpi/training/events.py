@@ -45,8 +45,11 @@ class EventTrainer:
         if self.log.times is None and max(options.half_life, options.trend) > 0:
             raise InputError("--half-life and --trend need a column of times. Name it with --time.")
         pairs = _learnable(self.pairs)
-        chosen = self._choose(job, options, checkpoint)
-        options = dataclasses.replace(options, **chosen["settings"])
+        # Given links play no part in the search, so `tune` can vary them after one.
+        links = {"link_weight": options.link_weight} if options.link_weight > 0 else {}
+        searched = dataclasses.replace(options, link_weight=min(0.0, options.link_weight))
+        chosen = self._choose(job, searched, checkpoint)
+        options = dataclasses.replace(options, **chosen["settings"] | links)
         with job.stage("partition"):
             problem = Problem(job, pairs, options)
         warn_of_idle_ranks(job, max(problem.by_user.blocks, problem.by_item.blocks))
@@ -80,7 +83,6 @@ class EventTrainer:
             return dict(zip(("settings", "trials"), found, strict=True))
 
         key = options.applicable() | {"n_factors": min(options.n_factors, TRIAL_FACTORS)}
-        del key["link_weight"]
         if key != self._search[0]:
             self._search = key, checkpoint.once("weights", search)
         return self._search[1]

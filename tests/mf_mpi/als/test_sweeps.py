@@ -67,6 +67,19 @@ def test_held_out_events_say_whether_time_counts(job):
     assert fit(job, shop(seasons=0)).options.trend == 0
 
 
+def test_links_are_tried_on_a_large_catalogue_as_lists_will_use_them(job, monkeypatch):
+    weights = {name: value for name, value in WEIGHTS.items() if name != "link_weight"}
+    past, known = PAST[PAST["quantity"] > 0], FUTURE[FUTURE["item"].isin(PAST["item"])]
+    assert fit(job, past, validation=FUTURE, **weights).summary["weight_trials"] == []
+    monkeypatch.setattr("mf_mpi.options.ALS_LINKED_ITEMS", range(100))
+    trials = fit(job, past, validation=FUTURE, **weights).summary["weight_trials"]
+    assert [trial["link_weight"] for trial in trials] == [0, 5]
+    for trial in trials:
+        model = fit(job, past, link_weight=trial["link_weight"], **weights)
+        found = evaluate(job, model, rows(job, known), RankingOptions(top=20))["known"]["ndcg"]
+        assert found == pytest.approx(trial["ndcg"], abs=1e-6)
+
+
 def test_a_validation_frame_chooses_the_weights(job):
     model = fit(job, PAST[PAST["quantity"] > 0], validation=FUTURE)
     tried = [t["ndcg"] for t in model.summary["weight_trials"] if t["varied"] == "n_epochs"]
