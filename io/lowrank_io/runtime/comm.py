@@ -165,11 +165,18 @@ class Comm:
         sent = np.asarray(counts, np.int64)
         if self.size == 1:
             return rows, sent
-        received = np.empty_like(sent)
-        with self._counted(sent.nbytes):
-            self._comm.Alltoall(sent, received)
         rows = np.ascontiguousarray(rows)
+        told, heard = np.full((2, self.size, 2), rows.nbytes, np.int64)
+        told[:, 0] = sent
+        with self._counted(told.nbytes):
+            self._comm.Alltoall(told, heard)
+        received, all_bytes = heard[:, 0], heard[:, 1].sum()
         result = np.empty((received.sum(), *rows.shape[1:]), rows.dtype)
+        if all_bytes <= PIECE_BYTES:
+            size = math.prod(rows.shape[1:]) * rows.itemsize
+            with self._counted(max(rows.nbytes, result.nbytes)):
+                self._comm.Alltoallv([_raw(rows), size * sent], [_raw(result), size * received])
+            return result, received
         outgoing = np.split(rows, sent.cumsum()[:-1])
         incoming = np.split(result, received.cumsum()[:-1])
         self.transfer(dict(enumerate(outgoing)), dict(enumerate(incoming)))()
