@@ -52,7 +52,8 @@ def model_lines(summary: Figures) -> Lines:
         cost += f", epsilon {summary['options']['epsilon']:g}"
     if refinement := summary.get("refinement"):
         outcome = "exact" if summary["exact"] else "not converged"
-        outcome += f": gap {refinement['gap']:.2g} in round {refinement['rounds']:,}"
+        outcome += f": gap {refinement['gap']:.2g}"
+        outcome += f" in round {refinement['rounds']:,}" if refinement["rounds"] else ""
     else:
         outcome = f"approximate, on {summary['points']:,} {summary['form']}: "
         outcome += RANK_LIMITS[summary["rank_limit"]]

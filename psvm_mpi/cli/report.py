@@ -45,7 +45,7 @@ def run(job: Job, arguments: Namespace) -> Summary:
         if "tuning" in summary:
             _tuning(page, summary["tuning"])
         _solver(page, summary)
-        page.times(summary["stages"], ("read", "icf", "ipm", "refine"))
+        page.times(summary["stages"], ("read", "icf", "ipm", "linear", "refine"))
         return [page.html()]
 
     write_text(job.comm, arguments.output, draw)

@@ -17,8 +17,9 @@ from lowrank_io.runtime.simd import absolute, exp2, of_width, store
 
 # Four registers of float32: enough independent work, and no spills.
 LANES = 64 if "+avx512f" in CPU_FEATURES else 32
-# Terms added in the kernel's own precision before their sum moves to float64.
-TERMS_PER_FLUSH = 32
+# Points are skipped in runs, and a run's terms are added in the kernel's own precision before their
+# sum moves to float64.
+RUN_POINTS = 32
 GAUSSIAN, LAPLACIAN, POLYNOMIAL = range(3)
 load, splat = of_width(LANES)
 
@@ -56,16 +57,19 @@ def panel_loop(kind: int, dense: bool) -> Callable[..., None]:
         add_block: bool,
         weights: Array,
         sums: Array,
+        near: Array,
+        run_rows: int,
     ) -> None:
         """Evaluate the kernel between rows[first:last] and all points, over `width` columns.
 
         Both are (values, columns, starts, offsets), as in `Rows`. `block` is flat, a run for each
         point, padded to whole panels; with `add_block` it brings the products of other columns.
         With no `weights` the values go into `block`; else their weighted sum is added to `sums`.
+        Unless it is empty, `near` says which runs of points count for each run of `run_rows` rows.
         """
         values, columns, starts, offsets = rows
         point_values, point_columns, point_starts, point_offsets = points
-        stride = (last - first + LANES - 1) // LANES * LANES
+        stride = len(block) // max(1, len(point_offsets))
         buffer = np.zeros((width + 3) * LANES, values.dtype)
         aligned = buffer[(64 - np.intp(buffer.ctypes.data) % 64) // buffer.itemsize :]
         scratch, panel = aligned[:LANES], aligned[LANES:]
@@ -73,6 +77,8 @@ def panel_loop(kind: int, dense: bool) -> Callable[..., None]:
 
         for top in range(first, last, LANES):
             count = min(LANES, last - top)
+            if len(near) and not near[:, top // run_rows].any():
+                continue
             for lane in range(count):
                 row = top + lane
                 scratch[lane] = offsets[row]
@@ -85,8 +91,13 @@ def panel_loop(kind: int, dense: bool) -> Callable[..., None]:
             row_offsets, total = load(scratch, 0), zero
 
             # Two points at a time, so that neither waits for its own previous addition.
-            for p in range(0, len(point_offsets), 2):
+            following = 0
+            while following < len(point_offsets):
+                p, following = following, following + 2
                 q = min(p + 1, len(point_offsets) - 1)
+                if len(near) and p % RUN_POINTS == 0 and not near[p // RUN_POINTS, top // run_rows]:
+                    following = p + RUN_POINTS
+                    continue
                 at_p, at_q = p * stride + top - first, q * stride + top - first
                 x, y = row_offsets + point_offsets[p], row_offsets + point_offsets[q]
                 if add_block:
@@ -115,7 +126,7 @@ def panel_loop(kind: int, dense: bool) -> Callable[..., None]:
                 total = total + x * weights[p]
                 if q > p:
                     total = total + y * weights[q]
-                if (q + 1) % TERMS_PER_FLUSH == 0 or q + 1 == len(weights):
+                if (q + 1) % RUN_POINTS == 0 or q + 1 == len(weights):
                     store(scratch, 0, total)
                     total = zero
                     for lane in range(count):

@@ -6,8 +6,11 @@ The products come from whichever route is fastest for the rows:
     wide dense rows                 BLAS
     wide sparse rows                the panel loop, with an inverted index for rare columns
     points far from the centre      differences, since their products would cancel
+    a linear kernel's product       X (Xᵀβ)
 """
 
+import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -15,11 +18,13 @@ import numpy as np
 from lowrank_io.arrays import Array, tiles
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.threads import Threads
+from psvm_mpi.kernel import linear, locality
 from psvm_mpi.kernel.definitions import FAR, Kernel
 from psvm_mpi.kernel.loops import (
     LANES,
     LAPLACIAN,
     POLYNOMIAL,
+    RUN_POINTS,
     by_differences,
     panel_loop,
     scatter_products,
@@ -35,10 +40,12 @@ PANEL_POINT_BYTES = 2**18  # points that one call reads for each panel; they sta
 THREAD_FROM_VALUES = 2**18  # fewer kernel values are not worth waking a thread for
 WORK_OF_EXP, WORK_OF_INDEX = 12, 100
 NO_SUMS, NO_POINTS = np.empty(0), np.empty(0, np.intp)
+ALL_NEAR, RUN_ROWS = np.empty((0, 0), bool), 64
 
 
 def padded(rows: int) -> int:
-    return -(-rows // LANES) * LANES
+    """Whole panels, and an odd number of them: a power of two would crowd a few cache sets."""
+    return (-(-rows // LANES) | 1) * LANES
 
 
 class KernelMatrix:
@@ -49,10 +56,7 @@ class KernelMatrix:
         wide = rows.width >= max(BLAS_FROM_COLUMNS, PANEL_BYTES / (LANES * rows.dtype.itemsize))
         self.by_blas = rows.dense and wide and self._kind != LAPLACIAN
         self._has_far_rows = self._kind != POLYNOMIAL and rows.offsets.min(initial=0) < -FAR
-        self._by_column: tuple[Array, Array, Array] | None = None
-        if not rows.dense and rows.width > PANEL_COLUMNS:
-            self._index_rare_columns()
-        self._panel_rows = self._panel_part(rows)
+        self._by_index = not rows.dense and rows.width > PANEL_COLUMNS
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -64,6 +68,7 @@ class KernelMatrix:
     def tile(self, points: Rows) -> Callable[[slice], Array]:
         """Return a function from a slice of the rows to its points × rows kernel values."""
         panel_points = self._panel_part(points)
+        self._index()
 
         def values(part: slice) -> Array:
             block = np.empty((len(points), padded(part.stop - part.start)), self.rows.dtype)
@@ -73,14 +78,15 @@ class KernelMatrix:
         return values
 
     def values(self, points: Rows, out: Array | None = None) -> Array:
-        """Return the whole points × rows matrix, with each row padded to whole panels."""
+        """Return the whole points × rows matrix, padded; finite to the end of the last panel."""
         block = np.empty((len(points), padded(len(self))), self.rows.dtype) if out is None else out
 
         def fill(part: slice) -> None:
             some, everything = points[part], slice(0, len(self))
             self._evaluate(some, self._panel_part(some), everything, block[part], self._nothing)
 
-        if block.size:
+        if len(points) and len(self):
+            self._index()
             self.threads.split(fill, len(points), THREAD_FROM_VALUES // len(self))
         return block
 
@@ -88,30 +94,58 @@ class KernelMatrix:
         """Return the time of one kernel value, in dense multiplications. Collective."""
         values, rows = comm.sum(np.array([len(self.rows.values), len(self)]))
         slower = (1 if self.rows.dense else 1.5) * (3 if self._kind == LAPLACIAN else 1)
-        return WORK_OF_EXP + slower * values / max(1, rows) + WORK_OF_INDEX * bool(self._by_column)
+        return WORK_OF_EXP + slower * values / max(1, rows) + WORK_OF_INDEX * self._by_index
 
-    def add_product(self, points: Rows, weights: Array, sums: Array) -> None:
-        """Add Σⱼ weights[j] · k(points[j], row) to each row's entry of the float64 `sums`."""
+    def add_product(
+        self, points: Rows, weights: Array, sums: Array, negligible: float = 0.0
+    ) -> None:
+        """Add Σⱼ weights[j] · k(points[j], row) to each row's entry of the float64 `sums`.
+
+        Tiles whose values are all `negligible` are skipped, which needs rows and points in order.
+        """
         if not len(points) or not len(self):
             return
+        if self.kernel.name == "linear":
+            w = linear.transposed_times(self.threads, points, weights)
+            return linear.add_times(self.threads, self.rows, w, sums)
         weights = weights.astype(self.rows.dtype)
-        two_passes = self.by_blas or self._by_column is not None
-        size = TILE_POINTS if two_passes else 1 + PANEL_POINT_BYTES * len(points) // points.nbytes
+        two_passes = self.by_blas or self._by_index
+        size = RUN_POINTS * (1 + PANEL_POINT_BYTES * len(points) // (RUN_POINTS * points.nbytes))
+        size = TILE_POINTS if two_passes else size
         batches = [(points[part], weights[part]) for part in tiles(len(points), size)]
         panel_parts = [self._panel_part(some) for some, _ in batches]
+        self._index()
+        boxes = self._boxes if negligible and not two_passes else None
+
+        def near(some: Rows) -> Array:
+            taxicab, runs = self._kind == LAPLACIAN, locality.boxes(some, RUN_POINTS)
+            return locality.near_runs(boxes, runs, taxicab, -math.log2(negligible))
+
+        nears = self.threads.map(near, (some for some, _ in batches)) if boxes else None
 
         def add(own: slice) -> None:
             count = own.stop - own.start
             step = TILE_ROWS if two_passes else max(1, count)
-            buffer = np.empty(size * TILE_ROWS * two_passes, self.rows.dtype)
+            buffer = np.empty(size * padded(TILE_ROWS) * two_passes, self.rows.dtype)
             for tile in tiles(count, step):
                 part = slice(own.start + tile.start, own.start + tile.stop)
                 stride = padded(tile.stop - tile.start) * two_passes
-                for (some, scales), panel_points in zip(batches, panel_parts, strict=True):
+                for k, (some, scales) in enumerate(batches):
                     block = buffer[: len(some) * stride].reshape(len(some), stride)
-                    self._evaluate(some, panel_points, part, block, scales, sums)
+                    mask = nears[k] if nears else ALL_NEAR
+                    self._evaluate(some, panel_parts[k], part, block, scales, sums, mask)
 
-        self.threads.split(add, len(self), THREAD_FROM_VALUES // len(points))
+        if nears:  # the work is uneven, so threads take small parts in turn
+            parts = 8 * self.threads.count - 7
+            self.threads.map(
+                add, tiles(len(self), RUN_ROWS * (1 + len(self) // (parts * RUN_ROWS)))
+            )
+        else:
+            self.threads.split(add, len(self), THREAD_FROM_VALUES // len(points))
+
+    @functools.cached_property
+    def _boxes(self) -> locality.Boxes:
+        return locality.boxes(self.rows, RUN_ROWS)
 
     def _evaluate(
         self,
@@ -121,6 +155,7 @@ class KernelMatrix:
         block: Array,
         weights: Array,
         sums: Array = NO_SUMS,
+        near: Array = ALL_NEAR,
     ) -> None:
         far = np.flatnonzero(points.offsets < -FAR) if self._has_far_rows else NO_POINTS
         if len(far):
@@ -134,13 +169,14 @@ class KernelMatrix:
             with np.errstate(over="ignore", invalid="ignore"):  # the loop makes those values 0
                 np.matmul(points.matrix(), self.rows.matrix()[part].T, out=block[:, :count])
             block[:, count:] = 0
-        elif self._by_column:
+        elif self._by_index:
             first, last = part.start, part.stop
             scatter_products(self._kind, self._by_column, points.arrays, first, last, block)
         panel_loop(self._kind, points.dense)(
             self._power, self._panel_rows.arrays, panel_points.arrays,
             panel_points.width, part.start, part.stop,
-            block.reshape(-1), self.by_blas or self._by_column is not None, weights, sums,
+            block.reshape(-1), self.by_blas or self._by_index, weights, sums,
+            near, RUN_ROWS,
         )  # fmt: skip
         if len(far) and not len(weights):
             block[far, : len(rows)] = exact
@@ -149,22 +185,39 @@ class KernelMatrix:
         """Keep the columns that the panel loop handles."""
         if self.by_blas:
             return Rows(self._nothing, rows.columns, rows.starts, rows.offsets, 0)
-        if self._by_column is None:
+        if not self._by_index:
             return rows
         slots = self._slots[rows.columns]
         kept = np.flatnonzero(slots >= 0)
         starts = np.searchsorted(kept, rows.starts)
         return Rows(rows.values[kept], slots[kept], starts, rows.offsets, self._panel_width)
 
-    def _index_rare_columns(self) -> None:
+    def _index(self) -> None:
+        """Build what the loops read, once, before the threads start."""
+        _ = self._panel_rows, self._by_index and self._by_column
+
+    @functools.cached_property
+    def _panel_rows(self) -> Rows:
+        return self._panel_part(self.rows)
+
+    @functools.cached_property
+    def _slots(self) -> Array:
+        """Each frequent column's place in the panel, and −1 for the rare ones."""
         counts = np.bincount(self.rows.columns, minlength=self.rows.width)
         frequent = np.flatnonzero(counts > max(2, PANEL_FROM_SHARE * len(self)))
         frequent = frequent[np.argsort(-counts[frequent], kind="stable")[:PANEL_COLUMNS]]
-        self._panel_width = len(frequent)
-        self._slots = np.full(self.rows.width, -1, np.int32)
-        self._slots[frequent] = np.arange(len(frequent))
+        slots = np.full(self.rows.width, -1, np.int32)
+        slots[frequent] = np.arange(len(frequent))
+        return slots
+
+    @functools.cached_property
+    def _panel_width(self) -> int:
+        return int(self._slots.max()) + 1
+
+    @functools.cached_property
+    def _by_column(self) -> tuple[Array, Array, Array]:
         rare = self.rows.matrix().copy()
         rare.data[self._slots[self.rows.columns] >= 0] = 0
         rare.eliminate_zeros()
         rare = rare.tocsc()
-        self._by_column = rare.data, rare.indices.astype(np.int32), rare.indptr.astype(np.int64)
+        return rare.data, rare.indices.astype(np.int32), rare.indptr.astype(np.int64)

@@ -1,6 +1,6 @@
 """Feature rows in the form that the kernel loops read: dense or compressed, and cheap to slice."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -85,14 +85,34 @@ def allgather_rows(comm: Comm, rows: Rows, *fields: Array) -> tuple[Any, ...]:
     if comm.size == 1:
         return rows, *fields
     counts, entries = comm.stack(np.array([len(rows), len(rows.values)])).T
+    return _moved(
+        rows, fields, lambda a: comm.concatenate(a, counts), lambda a: comm.concatenate(a, entries)
+    )
+
+
+def exchange_rows(comm: Comm, rows: Rows, counts: Array, *fields: Array) -> tuple[Any, ...]:
+    """Send rows and their fields as `Comm.exchange` does, and return what came. Collective."""
+    if comm.size == 1:
+        return rows, *fields
+    entries = counts * rows.width if rows.dense else np.diff(rows.starts[csr.offsets(counts)])
+    return _moved(
+        rows, fields, lambda a: comm.exchange(a, counts)[0], lambda a: comm.exchange(a, entries)[0]
+    )
+
+
+def _moved(
+    rows: Rows,
+    fields: Sequence[Array],
+    by_row: Callable[[Array], Array],
+    by_entry: Callable[[Array], Array],
+) -> tuple[Any, ...]:
     fields = (rows.offsets, rows.offsets if rows.dense else np.diff(rows.starts), *fields)
     records = np.empty(len(rows), [("", field.dtype, field.shape[1:]) for field in fields])
     for name, field in zip(names := records.dtype.names or (), fields, strict=True):
         records[name] = field
-    records = comm.concatenate(records, counts)  # one message for all fields
-    offsets, lengths, *gathered = (records[name].copy() for name in names)
+    records = by_row(records)  # one message for all fields
+    offsets, lengths, *arrived = (records[name].copy() for name in names)
     columns, starts = NO_COLUMNS, NO_STARTS
     if not rows.dense:
-        columns, starts = comm.concatenate(rows.columns, entries), csr.offsets(lengths)
-    values = comm.concatenate(rows.values, entries)
-    return Rows(values, columns, starts, offsets, rows.width), *gathered
+        columns, starts = by_entry(rows.columns), csr.offsets(lengths)
+    return Rows(by_entry(rows.values), columns, starts, offsets, rows.width), *arrived

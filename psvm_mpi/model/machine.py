@@ -6,7 +6,7 @@ the other classes, in their order. A linear kernel's points are its weight vecto
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
@@ -16,10 +16,12 @@ from lowrank_io.arrays import Array, Matrix, tiles
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.threads import Threads
 from lowrank_io.storage.hdf5 import Tree
+from lowrank_io.table.distinct import number_keys
 from psvm_mpi.kernel.definitions import Kernel, Space, prepare
 from psvm_mpi.kernel.loops import POLYNOMIAL
 from psvm_mpi.kernel.matrix import KernelMatrix
 from psvm_mpi.kernel.rows import Rows
+from psvm_mpi.solver.low_rank.icf import find
 from psvm_mpi.solver.solution import Solution
 
 TILE_ROWS, TILE_POINTS = 8192, 256
@@ -44,16 +46,16 @@ class Machine:
         X: Matrix,
         ids: Array,
         codes: Array,
-        solutions: Sequence[Solution],
+        solution: Solution,
     ) -> "Machine":
-        """Gather the rows of X that the solutions use. `codes` are their classes. Collective."""
-        lines = int(np.sqrt(2 * len(solutions)))  # k classes have k(k − 1)/2 pairs
+        """Gather the rows of X that the solution uses. `codes` are their classes. Collective."""
+        lines = int(np.sqrt(2 * len(solution.biases)))  # k classes have k(k − 1)/2 pairs
         first, second = np.triu_indices(lines + 1, 1)
-        terms = np.concatenate([solution.terms for solution in solutions])
-        pair = np.repeat(np.arange(len(solutions)), [len(s.terms) for s in solutions])
-        used, point = np.unique(terms["id"], return_inverse=True)
-        local = np.flatnonzero(np.isin(ids, used))
-        biases = np.array([solution.bias for solution in solutions])
+        terms, pair = solution.terms, solution.terms["problem"]
+        point, firsts = number_keys(terms["id"])
+        used, place = np.unique(terms["id"][firsts], return_inverse=True)
+        point, local = place[point], find(ids, used)[1]
+        biases = solution.biases["value"][solution.biases["problem"].argsort()]
 
         if kernel.name == "linear":
             from scipy import sparse
@@ -118,7 +120,7 @@ class Machine:
             for tile in tiles(size, TILE_POINTS):
                 part = slice(start + tile.start, start + tile.stop)
                 weights = self.coefficients[:, part].astype(points.dtype)
-                sums += (weights @ matrix.values(points[part]))[:, : len(matrix)]
+                sums += weights @ matrix.values(points[part])[:, : len(matrix)]
         first, second = np.triu_indices(len(against), 1)
         return (against[first, second - 1] + against[second, first]).T + self.biases
 

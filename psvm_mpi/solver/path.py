@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -14,19 +15,17 @@ from psvm_mpi.kernel.matrix import KernelMatrix
 from psvm_mpi.kernel.rows import Rows
 from psvm_mpi.options import Options
 from psvm_mpi.solver.exact.stage import Refiner, Start
+from psvm_mpi.solver.linear.coordinates import solve_by_coordinates
+from psvm_mpi.solver.linear.proximal import solve_proximally
 from psvm_mpi.solver.low_rank.approximate import solve_approximately
 from psvm_mpi.solver.low_rank.growth import Growth
 from psvm_mpi.solver.low_rank.stages import Stages
 from psvm_mpi.solver.plan import Instance, Plan
 from psvm_mpi.solver.problem import Problem
-from psvm_mpi.solver.route import Route, choose_route
-from psvm_mpi.solver.solution import Solution, pack, unpack
+from psvm_mpi.solver.route import LINEAR, Route, choose_route, few_features
+from psvm_mpi.solver.solution import Solution, pack, unpack, without_factor
 
 START_GAP = 2e-3  # of the objective; a stored factor gets less, by its roughness
-IPM_FIGURES = (
-    "rows", "iterations", "svs_count", "bsv_count", "surrogate_gap", "primal_residual",
-    "dual_residual",
-)  # fmt: skip
 
 
 def solve_path(
@@ -54,7 +53,7 @@ def solve_path(
             solution = solve_approximately(instance)
             solution.figures["route"] = route.name
             return pack([solution])
-        if not refiner:
+        if not refiner or (route.name == LINEAR and not route.start_rank):
             plan.require(job, 0, stored=False)
             refiner = Refiner(job, matrix, ids, plan, _start(instance, route))
         return pack([refiner.solve(instance.problem, part)])
@@ -65,18 +64,11 @@ def solve_path(
 def _start(instance: Instance, route: Route) -> Start:
     """Return where stage 3 begins: at its checkpoint, at zero, or after stages 1 and 2."""
     problem, plan, p = instance.problem, instance.plan, route.start_rank
-    if "beta" in (saved := instance.checkpoint.saved_rows(instance.ids)):
-        return Start(saved["figures"], saved["beta"], problem.target)
-    if not p:
-        matrix = instance.matrix
-        trace = instance.job.comm.sum(float(matrix.kernel.diagonal(matrix.rows).sum()))
-        icf = {"rank": 0, "residual_trace": trace, "first_pivots": [], "history": []}
-        figures = {
-            "route": route.name,
-            "icf": icf,
-            "ipm": dict.fromkeys(IPM_FIGURES, 0) | {"gaps": []},
-        }
-        return Start(figures, np.zeros(len(instance.ids)), problem.target)
+    saved = instance.checkpoint.saved_rows(instance.ids)
+    if "beta" in saved or not p:
+        figures = saved.get("figures") or _without_factor(instance, route)
+        start = Start(figures, saved.get("beta", np.zeros(len(instance.ids))), problem.target)
+        return _linear(instance, start) if route.name == LINEAR and not p else start
     if plan.stores(p):
         stages = Stages(instance, p)
         roughness = instance.job.comm.sum(problem.cost @ stages.factor.residual) / plan.rows
@@ -89,6 +81,22 @@ def _start(instance: Instance, route: Route) -> Start:
         solution = growth.solve(p, START_GAP, scored=False)
         beta = solution.beta
     return Start(solution.figures | {"route": route.name}, beta, solution.errors)
+
+
+def _without_factor(instance: Instance, route: Route) -> dict[str, Any]:
+    diagonal = instance.matrix.kernel.diagonal(instance.matrix.rows)
+    return without_factor(route.name, instance.job.comm.sum(float(diagonal.sum())))
+
+
+def _linear(instance: Instance, start: Start) -> Start:
+    """Solve a linear kernel; stage 3 then only has to check."""
+    solve = solve_proximally if few_features(instance.plan) else solve_by_coordinates
+
+    def pause(beta: Array) -> None:
+        instance.checkpoint.offer(lambda: start.state(instance.ids, beta))
+
+    with instance.job.stage("linear", "Linear solver"):
+        return Start(start.figures, *solve(instance, start.beta, pause))
 
 
 def _rounded(instance: Instance, beta: Array, errors: Array, share: float) -> Array:

@@ -17,6 +17,7 @@ from psvm_mpi.solver.problem import Problem
 # Newton system outweighs passes over millions of rows.
 FIRST_RANK, LARGEST_RANK = 256, 4096
 LINEAR_RANK = 512  # a linear kernel up to this wide is factored whole
+LINEAR_BLOCK_BYTES = 2**27  # of sparse rows, that one rank solves at a time
 SMALL_FACTOR = 4e9  # rows × p², up to which solving to the thresholds takes about a second
 POOL_ROWS_PER_PIVOT, POOL_VALUES = 1.5, 2**23  # a small factor can afford more candidates
 THRESHOLDS = (
@@ -27,6 +28,12 @@ COPIES_OF_ROWS = 3  # as read, as features, and as prepared
 EXACT_BYTES_PER_ROW = BARRIER_BYTES_PER_ROW = 200
 STORED_BYTES_PER_VARIABLE = 400
 STORED_SQUARE_BYTES, COMPUTED_SQUARES = 40, 6  # for each entry of the p × p system
+
+
+def thresholds_given(options: Options) -> bool:
+    """Whether the options ask for the PSVM paper's own algorithm."""
+    changed = any(getattr(options, name) != getattr(Options, name) for name in THRESHOLDS)
+    return changed or options.pivoting == "greedy"
 
 
 @dataclass(frozen=True)
@@ -52,9 +59,7 @@ class Plan:
 
     @property
     def thresholds_given(self) -> bool:
-        """Whether the options ask for the PSVM paper's own algorithm."""
-        changed = any(getattr(self.options, n) != getattr(Options, n) for n in THRESHOLDS)
-        return changed or self.options.pivoting == "greedy"
+        return thresholds_given(self.options)
 
     @property
     def factored_whole(self) -> bool:

@@ -5,6 +5,7 @@
 The decision function is f(x) = Σⱼ βⱼ k(xⱼ, x) + bias. Arrays hold this rank's rows.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,8 +27,12 @@ class Problem:
     two_sided: bool = False  # a row's β may take either sign
 
     def take(self, index: Array) -> "Problem":
+        return self.mapped(lambda values: values[index])
+
+    def mapped(self, move: Callable[[Array], Array]) -> "Problem":
+        """Return the problem on rows that were chosen or moved."""
         return replace(
-            self, target=self.target[index], lower=self.lower[index], upper=self.upper[index]
+            self, target=move(self.target), lower=move(self.lower), upper=move(self.upper)
         )
 
     def scaled(self, factor: Array | float) -> "Problem":

@@ -12,7 +12,7 @@ from psvm_mpi.kernel.loops import POLYNOMIAL
 from psvm_mpi.options import Options
 from psvm_mpi.solver.low_rank.samples import Sampler
 from psvm_mpi.solver.low_rank.stages import Stages
-from psvm_mpi.solver.plan import FIRST_RANK, Instance, Plan
+from psvm_mpi.solver.plan import FIRST_RANK, LINEAR_RANK, Instance, Plan, thresholds_given
 
 EXACT, BOTH, LOW_RANK, LINEAR = "exact alone", "low-rank, then exact", "low-rank alone", "linear"
 
@@ -26,6 +26,7 @@ MANY_SUPPORT_VECTORS = 0.2
 SMOOTH, SMOOTH_FROM_WORK = 0.15, 5e10
 ROUGH, ROUGH_FROM_WORK = 0.6, 5e11
 SUPPORT_VECTORS_PER_PIVOT, LARGEST_START = 80, 2048  # keep a rough start to a fifth of a pass
+NEWTON_WIDTH = 4096
 PILOT_ROWS, PILOT_GAP = 3072, 0.1
 
 
@@ -45,6 +46,12 @@ class Pilot:
     complete: bool  # FIRST_RANK pivots are enough
 
 
+def stages_asked(options: Options) -> bool:
+    """Whether an option is given that only stages 1 and 2 use."""
+    limited = options.max_iterations != Options.max_iterations
+    return options.rank_ratio > 0 or limited or thresholds_given(options)
+
+
 def choose_route(instance: Instance, warm: bool = False) -> Route:
     """`warm` says that an exact solution for another cost is at hand. Collective.
 
@@ -55,6 +62,13 @@ def choose_route(instance: Instance, warm: bool = False) -> Route:
     upper, lower = comm.sum(np.array([problem.upper.sum(), problem.lower.sum()]))
     if not upper or not (lower or 0 < problem.fill < 1):  # only one β is feasible
         return Route(EXACT, refined=True)
+    linear = options.kernel_type == "linear" and options.refine != "off"
+    if (
+        linear
+        and not stages_asked(options)
+        and (few_features(plan) or not instance.matrix.rows.dense)
+    ):
+        return Route(LINEAR, refined=True)
     pilot = functools.cache(lambda: run_pilot(instance))
     most_work = plan.rows**2 * plan.work
 
@@ -70,7 +84,7 @@ def choose_route(instance: Instance, warm: bool = False) -> Route:
         return Route(EXACT, refined)
     if options.rank_ratio > 0:
         return Route(BOTH, refined, plan.largest_rank)
-    if plan.thresholds_given or options.max_iterations != Options.max_iterations:
+    if stages_asked(options):
         return Route(BOTH, refined, min(plan.first_rank, math.ceil(math.sqrt(plan.rows))))
     if instance.matrix.kernel.kind == POLYNOMIAL:  # SMO is slow on it at any size
         return (
@@ -89,6 +103,12 @@ def choose_route(instance: Instance, warm: bool = False) -> Route:
             p = max(FIRST_RANK, 2 ** int(math.log2(affordable)))
             return Route(BOTH, refined, min(p, LARGEST_START, plan.largest_rank))
     return Route(EXACT, refined)
+
+
+def few_features(plan: Plan) -> bool:
+    """Whether a linear kernel's Newton system is cheap beside its rows."""
+    values = plan.row_bytes / plan.value_bytes
+    return plan.width <= LINEAR_RANK or plan.width <= min(NEWTON_WIDTH, plan.rows / 4, 4 * values)
 
 
 def run_pilot(instance: Instance) -> Pilot:

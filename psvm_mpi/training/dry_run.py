@@ -15,9 +15,9 @@ from psvm_mpi.data.examples import Examples
 from psvm_mpi.kernel.definitions import prepare
 from psvm_mpi.kernel.matrix import KernelMatrix
 from psvm_mpi.options import Options
-from psvm_mpi.solver.exact.working_set import WORK_OF_READING
+from psvm_mpi.solver.exact.cache import WORK_OF_READING
 from psvm_mpi.solver.plan import Instance, Plan
-from psvm_mpi.solver.route import choose_route, run_pilot
+from psvm_mpi.solver.route import LINEAR, choose_route, run_pilot
 from psvm_mpi.training.training_set import CALIBRATION_FOLDS, TrainingSet
 
 SAMPLE_BYTES = 2**25
@@ -26,6 +26,7 @@ TIMED_ROWS, TIMED_POINTS, TIMED_SQUARE = 4096, 512, 768
 # saves one; passes over rows × p and multiples of p³ with a computed factor; multiples of
 # rows × p² with a stored one.
 EXACT_PASSES, COMPUTED_PASSES, COMPUTED_CUBES, STORED_SQUARES = 3, 8, 12, 12
+LINEAR_PRODUCTS = 25  # X (Xᵀβ)
 
 
 def forecast(job: Job, examples: Examples, options: Options, ranks: int) -> dict[str, Any]:
@@ -57,8 +58,12 @@ def forecast(job: Job, examples: Examples, options: Options, ranks: int) -> dict
     need = max(plan.need(p, plan.stores(p)), plan.need(0, False) if route.refined else 0)
 
     seconds = _seconds(job, matrix, plan, p, support_vectors if route.refined else 0)
+    if route.name == LINEAR and not p:
+        seconds = _linear_seconds(job, matrix, plan)
     pair_rows = np.add.outer(sizes, sizes)[np.triu_indices(len(sizes), 1)] / sample.rows
-    seconds *= (pair_rows ** (2 if route.refined else 1)).sum() / (ranks * job.threads.count)
+    seconds *= (pair_rows ** (2 if route.refined and route.name != LINEAR else 1)).sum() / (
+        ranks * job.threads.count
+    )
     if options.probability:
         seconds *= CALIBRATION_FOLDS  # the fit, and the folds' smaller ones
     return {
@@ -72,7 +77,7 @@ def forecast(job: Job, examples: Examples, options: Options, ranks: int) -> dict
         "largest_rank": p,
         "memory_mb": (BASE_BYTES + need) / 2**20,
         "cache_mb": plan.cache_bytes / 2**20
-        if route.refined and plan.work > WORK_OF_READING
+        if route.refined and route.name != LINEAR and plan.work > WORK_OF_READING
         else 0,
         "available_mb": job.memory / 2**20,
         "fits": BASE_BYTES + need <= job.memory,
@@ -95,6 +100,13 @@ def _seconds(job: Job, matrix: KernelMatrix, plan: Plan, p: int, support_vectors
     return seconds + p * (
         COMPUTED_PASSES * plan.rows * value + COMPUTED_CUBES * p**2 * multiplication
     )
+
+
+def _linear_seconds(job: Job, matrix: KernelMatrix, plan: Plan) -> float:
+    """Return one core's time for the solvers of the linear kernel. Collective."""
+    rows = matrix.on(matrix.rows[:TIMED_ROWS])
+    product = _timed(lambda: rows.add_product(rows.rows, np.ones(len(rows)), np.zeros(len(rows))))
+    return LINEAR_PRODUCTS * plan.rows * job.comm.sum(product) / job.comm.sum(len(rows))
 
 
 def _timed(work: Callable[[], object]) -> float:

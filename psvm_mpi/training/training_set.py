@@ -27,7 +27,7 @@ from psvm_mpi.model.model import Model
 from psvm_mpi.options import Options
 from psvm_mpi.solver.path import solve_path
 from psvm_mpi.solver.problem import Problem, for_task
-from psvm_mpi.solver.solution import Solution, combined_figures
+from psvm_mpi.solver.solution import Solution
 from psvm_mpi.training.calibration import fit_sigmoids, pairs_of_class
 from psvm_mpi.training.one_vs_one import OneAgainstOne, Targets
 from psvm_mpi.training.scaling import fit_features
@@ -88,13 +88,13 @@ class TrainingSet:
             sigmoids = sigmoids["sigmoids"]
 
         models = []
-        for cost, lines, solutions in zip(
+        for cost, lines, solution in zip(
             hyper_params, sigmoids, self._solve(job, rows, table, costs, checkpoint), strict=True
         ):
-            machine = Machine.assemble(comm, self.kernel, self.X, ids, examples.strata, solutions)
+            machine = Machine.assemble(comm, self.kernel, self.X, ids, examples.strata, solution)
             if self.options.task == "regress":
                 machine = machine.in_units(target.centre, target.spread)
-            summary = self._describe(cost) | combined_figures(solutions) | machine.figures()
+            summary = self._describe(cost) | solution.summary() | machine.figures()
             models.append(self._model(machine, summary, lines))
         return models
 
@@ -147,17 +147,14 @@ class TrainingSet:
 
     def _solve(
         self, job: Job, rows: Rows, table: Targets, costs: list[float], checkpoint: Checkpoint
-    ) -> list[list[Solution]]:
+    ) -> list[Solution]:
         options, classes = self.options, self.examples.classes
         if classes:
-            return OneAgainstOne(self.kernel, costs, options).solve(
-                job, rows, table, len(classes), checkpoint
+            return OneAgainstOne(self.kernel, costs, options, len(classes)).solve(
+                job, rows, table, checkpoint
             )
         ids, problem = table.ids, self.problem(table.labels, table.weights)
-        return [
-            [s]
-            for s in solve_path(job, self.kernel, rows, ids, problem, costs, options, checkpoint)
-        ]
+        return solve_path(job, self.kernel, rows, ids, problem, costs, options, checkpoint)
 
     def _calibrate(
         self, job: Job, rows: Rows, table: Targets, costs: list[float], checkpoint: Checkpoint
@@ -172,9 +169,9 @@ class TrainingSet:
                 seen, held = np.flatnonzero(fold_of != fold), fold_of == fold
                 step, part = checkpoint.part(f"fold-{fold}"), table.take(seen)
                 path = self._solve(job.subtask(), rows.take(seen), part, costs, step)
-                for values, solutions in zip(decisions, path, strict=True):
+                for values, solution in zip(decisions, path, strict=True):
                     machine = Machine.assemble(
-                        comm, self.kernel, self.X, table.ids, codes, solutions
+                        comm, self.kernel, self.X, table.ids, codes, solution
                     )
                     for code, pairs in enumerate(own_pairs):
                         members = np.flatnonzero(held & (codes == code))

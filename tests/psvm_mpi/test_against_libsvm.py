@@ -11,6 +11,7 @@ from psvm_mpi import PSVMClassifier, PSVMOneClass, PSVMRegressor
 from psvm_mpi.kernel.definitions import Kernel
 from psvm_mpi.options import Options
 from psvm_mpi.solver import route
+from psvm_mpi.solver.exact import bands
 from psvm_mpi.solver.problem import for_task
 from psvm_mpi.training import one_vs_one
 from tests.launch import public_data
@@ -84,12 +85,26 @@ def test_sorted_rows_and_a_start_from_the_multipliers(monkeypatch):
 
 
 @pytest.mark.distributed
-def test_large_pairs_and_several_waves(monkeypatch):
+@pytest.mark.parametrize(
+    "limits",
+    [
+        {"LARGEST_CLASS": 0},
+        {"LARGEST_CLASS": 100, "BAND_ROWS": 0},
+        {"BAND_ROWS": 230},
+        {"STEPS": (60, 0)},  # which some pairs need more than
+    ],
+)
+def test_bands_large_pairs_and_several_waves(monkeypatch, limits):
     monkeypatch.setattr(one_vs_one, "SMALL_PAIR_ROWS", 200)
     monkeypatch.setattr(one_vs_one, "SMALL_PAIRS_PER_WAVE", 1)
+    for name, value in limits.items():
+        monkeypatch.setattr(bands, name, value)
     X, y = many_classes(2600, 6)
-    ours = PSVMClassifier(gamma=0.2, seed=0).fit(X[:600], y[:600])
-    assert_same_classifier(ours, SVC(gamma=0.2).fit(X[:600], y[:600]), X[600:])
+    ours, theirs = (m.fit(X[:600], y[:600]) for m in (PSVMClassifier(gamma=0.2), SVC(gamma=0.2)))
+    assert_same_classifier(ours, theirs, X[600:])
+    assert ours.summary_["problems"] == 15
+    assert ours.summary_["svs_count"] == pytest.approx(len(theirs.support_), abs=3)
+    np.testing.assert_allclose(ours.model_.machine.biases, -theirs.intercept_, atol=3e-3)
 
 
 @pytest.mark.distributed

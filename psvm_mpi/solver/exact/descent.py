@@ -1,51 +1,43 @@
 """Stage 3: block coordinate descent on the exact kernel, until all rows meet LIBSVM's rule.
 
-A round: the ranks agree on a working set of violators, rank 0 solves it by SMO, and each rank
-updates the residual r = target − Kβ of its own rows. When most rows look settled, the rounds go on
-with the others alone, recursively; the settled rows then get the net change in one pass.
+A round: workers solve sets of violators, each rank computes what their steps do to the residual
+r = target − Kβ of its own rows, and one line search combines them (Hsieh, Si and Dhillon's parallel
+block minimization). When most rows look
+settled, the rounds go on with the others alone, recursively; the settled rows then get the net
+change in one pass.
 
-Communication a round: two allreduces, four or five gathers and a broadcast, of fixed size.
+Communication a round: that of `rounds`, and three allreduces of a few numbers.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from lowrank_io.arrays import Array
 from lowrank_io.runtime.comm import Comm
+from psvm_mpi.kernel import linear
+from psvm_mpi.kernel.loops import POLYNOMIAL
 from psvm_mpi.kernel.matrix import KernelMatrix
 from psvm_mpi.kernel.rows import allgather_rows
-from psvm_mpi.solver.exact import smo
-from psvm_mpi.solver.exact.working_set import KernelCache, choose
+from psvm_mpi.solver.exact import choice, smo
+from psvm_mpi.solver.exact.cache import KernelCache
+from psvm_mpi.solver.exact.rounds import Variables, Workers
 from psvm_mpi.solver.problem import Problem
 
-# A larger working set needs fewer rounds, but its kernel and its SMO are serial.
-WORKING_SET = 1024
-WHOLE_SET = 2048  # a subset this small is its own working set
-INNER_GAP, INNER_STEPS = 0.1, 4  # SMO stops at this share of the gap, or steps a member
-# A row at a bound is settled if its slope is this share of the gap clear of the bias. Once half
-# are, rounds leave them out until the gap is down to SUBSET_GAP of itself.
-SETTLED_BY, SUBSET_GAP = 0.2, 0.05
 BATCH_POINTS = 4096  # gathered at once in a pass over the rows
 # Where rounding keeps the gap open, give up after this many steps, or as many a row.
 MOST_STEPS, MOST_STEPS_PER_ROW = 10**8, 1000
+NEIGHBOURHOODS = 64  # at once, or one a worker if those are more
+# Every other round takes neighbourhoods once the free rows would fill so many working sets, and
+# each support vector has had so many steps.
+MANY_FREE, MANY_STEPS = 1.5, 16
+CROWDED = 0.5  # of a working set; if fewer rows move, its violators were too much alike
+WHOLE_STEP_FROM = 0.6  # a shorter one gains a little, but leaves no row on its bound
+SKIPPED = 0.005  # of the tolerance: the most that all skipped kernel values can move a residual
 
 Report: TypeAlias = Callable[["Refinement"], None]  # called often, and only where β is feasible
-
-
-class Variables(NamedTuple):
-    beta: Array
-    residual: Array
-    lower: Array
-    upper: Array
-
-    def take(self, index: Array) -> "Variables":
-        return Variables(*(field.take(index) for field in self))
-
-    def free(self, beta: Array) -> Array:
-        return (beta > self.lower) & (beta < self.upper) & (beta != 0)
 
 
 @dataclass
@@ -63,22 +55,35 @@ class Refinement:
     """Starts at β = 0. All methods are collective."""
 
     def __init__(
-        self, comm: Comm, matrix: KernelMatrix, problem: Problem, cache_bytes: int, tolerance: float
+        self,
+        comm: Comm,
+        matrix: KernelMatrix,
+        problem: Problem,
+        cache_bytes: int,
+        tolerance: float,
+        local: bool = False,
+        rough: bool = False,
     ) -> None:
-        self._comm, self._problem, self.tolerance = comm, problem, tolerance
-        self._cache_bytes, self._work = cache_bytes, matrix.work(comm)
+        """`local` says that the rows are in order of locality, and that far ones may be skipped;
+        `rough`, that float32 is good enough for a working set."""
+        self._comm, self._problem, self.tolerance, self._local = comm, problem, tolerance, local
+        self._cache_bytes, self._work = 0 if local else cache_bytes, matrix.work(comm)
         self.beta = np.zeros(len(matrix))  # always current, whichever subset is being solved
         variables = Variables(self.beta.copy(), problem.target.copy(), problem.lower, problem.upper)
         self._all = self._subset(matrix, variables, np.arange(len(matrix)), comm.sum(len(matrix)))
         self._bias = 0.0  # the latest guess
         self.gap, self.rounds, self.steps = np.inf, 0, 0
         self._report: Report = lambda _: None
+        self._most_sets = max(comm.sum(matrix.threads.count), NEIGHBOURHOODS)
+        self._workers = Workers(comm, problem.epsilon, local, rough)
+        self._all_costs, self._travelled = comm.sum(problem.cost.sum()), 0.0
 
-    def start_from(self, beta: Array, report: Report) -> None:
-        """Move from zero to a feasible β."""
-        self._report = report
-        self.beta[:] = self._all.variables.beta[:] = beta
-        self._add_product(self._all.matrix, -beta, self._all.matrix, self._all.variables.residual)
+    def move_to(self, beta: Array, report: Report) -> None:
+        """Take a feasible β."""
+        self._report, matrix, variables = report, self._all.matrix, self._all.variables
+        change = variables.beta - beta
+        self.beta[:] = variables.beta[:] = beta
+        self._add_product(matrix, change, matrix, variables.residual)
 
     def change_cost(self, problem: Problem) -> None:
         """Go on to a problem whose bounds are a multiple of the last one's."""
@@ -91,22 +96,17 @@ class Refinement:
         self._problem = problem
         self.gap, self.rounds, self.steps = np.inf, 0, 0
 
-    def run(self, report: Report) -> None:
-        self._report = report
-        self._solve(self._all, self.tolerance)
+    def run(self, report: Report, tolerance: float | None = None) -> None:
+        self._report, tolerance = report, tolerance or self.tolerance
+        self._solve(self._all, tolerance * (1 - 2 * SKIPPED * self._local))
 
     @property
     def converged(self) -> bool:
         return bool(self.gap < self.tolerance)
 
     def bias(self) -> float:
-        """The mean slope of the free rows, else the middle of the range that the others leave."""
-        slopes = smo.slopes(*self._all.variables, self._problem.epsilon)
-        free = self._all.variables.free(self.beta)
-        total, count = self._comm.sum(np.array([slopes[0, free].sum(), free.sum()]))
-        ends = self._comm.max(slopes.max(axis=1, initial=-np.inf)) * (1, -1)
-        ends = ends[np.isfinite(ends)]
-        return float(total / count if count else ends.sum() / max(1, len(ends)))
+        free, highest = smo.bias_evidence(*self._all.variables, self._problem.epsilon)
+        return smo.bias_from(self._comm.sum(free), self._comm.max(highest))
 
     def objective(self) -> float:
         problem, residual = self._problem, self._all.variables.residual
@@ -114,7 +114,7 @@ class Refinement:
         return float(self._comm.sum(local))
 
     def _solve(self, subset: Subset, tolerance: float) -> None:
-        kept, fresh = np.empty(0, np.intp), True
+        members, fresh, crowded = np.empty(0, np.intp), True, False
         while True:
             slopes = smo.slopes(*subset.variables, self._problem.epsilon)
             highest = self._comm.max(slopes.max(axis=1, initial=-np.inf))
@@ -122,51 +122,73 @@ class Refinement:
             if not self.gap >= tolerance or self._given_up():
                 return
             self._bias = min(max(self._bias, -highest[1]), highest[0])
+            violations = np.maximum(slopes[0] - self._bias, slopes[1] + self._bias) / self.gap
             if not fresh and self._may_shrink(subset):
-                slack, aim = SETTLED_BY * self.gap, SUBSET_GAP * self.gap
-                unsettled = (slopes[0] > self._bias - slack) | (slopes[1] > -self._bias - slack)
+                aim, unsettled = smo.SUBSET_GAP * self.gap, violations > -smo.SETTLED_BY
                 if self._descend(subset, unsettled, aim if aim > 2 * tolerance else tolerance):
-                    kept = kept[:0]
+                    members = members[:0]
                     continue
-            if subset.size <= WHOLE_SET:
-                self._round(subset, np.arange(len(subset.index)), 0.9 * tolerance, 64)
+            if subset.size <= choice.WHOLE_SET:
+                sets = choice.whole_set(len(subset.index))
+            elif self.rounds % 2 and self._wants_neighbourhoods(subset):
+                given = violations, subset.variables.free(), self._most_sets, self.rounds
+                sets = choice.neighbourhoods(self._comm, subset.matrix, *given)
             else:
-                members = choose(self._comm, slopes, highest, kept, WORKING_SET)
-                aim = max(0.5 * tolerance, INNER_GAP * self.gap)
-                kept = self._round(subset, members, aim, INNER_STEPS)
-            fresh = False
+                free = members[subset.variables.take(members).free()]
+                sets = choice.worst_violators(
+                    self._comm, slopes, highest, free, crowded, self.rounds
+                )
+                members = sets.members
+            fresh, crowded = (
+                False,
+                self._round(subset, sets, tolerance) < CROWDED * choice.WORKING_SET,
+            )
             self._report(self)
 
-    def _round(self, subset: Subset, members: Array, tolerance: float, steps: int) -> Array:
-        """Solve one working set. Returns members to keep in the next, which stops a zigzag."""
-        comm = self._comm
-        names = members * comm.size + comm.rank
-        points, names, *fields = allgather_rows(
-            comm, subset.matrix.rows.take(members), names, *subset.variables.take(members)
-        )
-        variables = Variables(*fields)
-        outcome: Any = None
-        if comm.rank == 0:  # one rank decides, so that all agree to the bit
-            K, limits = subset.matrix.on(points).values(points), (tolerance, steps * WORKING_SET)
-            outcome = smo.optimise(K, tuple(variables), self._problem.epsilon, self._bias, *limits)
-        beta, self._bias, steps = comm.broadcast(outcome)
+    def _wants_neighbourhoods(self, subset: Subset) -> bool:
+        if self._local or subset.matrix.kernel.kind == POLYNOMIAL:
+            return self._local
+        counts = np.count_nonzero(subset.variables.free()), np.count_nonzero(self.beta)
+        free, support = self._comm.sum(np.array(counts))
+        return free > MANY_FREE * choice.WORKING_SET and self.steps > MANY_STEPS * support
 
-        change = variables.beta - beta
-        moved = np.flatnonzero(change)
-        subset.cache.add(points.take(moved), names[moved], change[moved], subset.variables.residual)
-        mine = names % comm.size == comm.rank
-        subset.variables.beta[members] = self.beta[subset.index[members]] = beta[mine]
-        self.rounds += 1
-        self.steps += steps
-        return members[variables.free(beta)[mine]][: WORKING_SET * len(members) // (2 * len(beta))]
+    def _round(self, subset: Subset, sets: choice.Sets, tolerance: float) -> int:
+        """Returns how many rows moved."""
+        comm, variables, epsilon = self._comm, subset.variables, self._problem.epsilon
+        moves = self._workers.solve(subset.matrix, variables, sets, self._bias, tolerance)
+        self._bias, self.rounds, self.steps = moves.bias, self.rounds + 1, self.steps + moves.steps
+        rises = np.zeros(len(subset.index))  # of Kβ
+        negligible = self._negligible(abs(moves.change).sum())
+        subset.cache.add(moves.points, moves.names, moves.change, rises, negligible)
+        mine = np.flatnonzero(moves.names % comm.size == comm.rank)
+        rows, beta, change = moves.names[mine] // comm.size, moves.beta[mine], moves.change[mine]
+        if sets.number > 1:
+            penalty = epsilon * (abs(beta) - abs(variables.beta[rows])).sum()
+            local = change @ (variables.residual[rows] - moves.bias) - penalty, change @ rises[rows]
+            slope, curvature = comm.sum(np.array(local))
+            if curvature > 0 and slope < WHOLE_STEP_FROM * curvature:
+                length = max(0.0, slope / curvature)
+                beta, rises = variables.beta[rows] + length * change, length * rises
+        variables.beta[rows] = self.beta[subset.index[rows]] = beta
+        variables.residual[:] -= rises
+        return len(moves.names)
+
+    def _negligible(self, distance: float) -> float:
+        """Return the kernel value under which coefficients whose sizes sum to `distance` are moot.
+
+        It falls as the distances add up, so that all the errors together stay under SKIPPED.
+        """
+        self._travelled += distance
+        horizon = (self._all_costs + self._travelled) ** 2 / self._all_costs
+        return SKIPPED * self.tolerance / horizon if self._local else 0.0
 
     def _may_shrink(self, subset: Subset) -> bool:
         """A cache makes rounds on all rows cheaper than the passes that shrinking needs."""
-        return subset.size > WHOLE_SET and not subset.cache.cached
+        return subset.size > choice.WHOLE_SET and not subset.cache.cached
 
     def _descend(self, subset: Subset, chosen: Array, tolerance: float) -> bool:
         """If few rows are chosen, solve them alone and then bring the others up to date."""
-        size, rounds = self._comm.sum(np.count_nonzero(chosen)), self.rounds
+        size, before = self._comm.sum(np.count_nonzero(chosen)), self.rounds
         if 2 * size > subset.size:
             return False
         inside, outside = np.flatnonzero(chosen), np.flatnonzero(~chosen)
@@ -183,26 +205,29 @@ class Refinement:
             child.variables.beta,
             child.variables.residual,
         )
-        return self.rounds > rounds
+        return self.rounds > before
 
     def _subset(
         self, matrix: KernelMatrix, variables: Variables, index: Array, size: int
     ) -> Subset:
-        cache_bytes = self._cache_bytes if size > WHOLE_SET else 0
+        cache_bytes = self._cache_bytes if size > choice.WHOLE_SET else 0
         cache = KernelCache(self._comm, matrix, self._work, cache_bytes)
         return Subset(matrix, variables, index, size, cache)
 
     def _add_product(
         self, source: KernelMatrix, weights: Array, target: KernelMatrix, sums: Array
     ) -> None:
-        moved = np.flatnonzero(weights)
-        batches = -(-self._comm.sum(len(moved)) // BATCH_POINTS)
-        for batch in range(batches):
-            mine = moved[batch::batches]
-            points, gathered = allgather_rows(self._comm, source.rows.take(mine), weights[mine])
-            target.add_product(points, gathered, sums)
+        comm, moved = self._comm, np.flatnonzero(weights)
+        if source.kernel.name == "linear":
+            w = comm.sum(linear.transposed_times(source.threads, source.rows, weights))
+            return linear.add_times(target.threads, target.rows, w, sums)
+        count, distance = comm.sum(np.array([len(moved), abs(weights).sum()]))
+        negligible = self._negligible(distance)
+        for mine in np.array_split(moved, -(-count // BATCH_POINTS)) if count else ():
+            points, gathered = allgather_rows(comm, source.rows.take(mine), weights[mine])
+            target.add_product(points, gathered, sums, negligible)
             self._report(self)
 
     def _given_up(self) -> bool:
-        spent = max(self.steps, self.rounds * WORKING_SET)
+        spent = max(self.steps, self.rounds * choice.WORKING_SET)
         return spent > max(MOST_STEPS, MOST_STEPS_PER_ROW * self._all.size)

@@ -13,8 +13,13 @@ from lowrank_io.arrays import Array
 from lowrank_io.runtime.jit import compiled
 
 # An index rides in the low bits of its float32 score, so that argmax is a vectorised integer max.
-INDEX_MASK = 2**12 - 1  # which bounds the size of a working set
+LARGEST_SET = 2**12
+INDEX_MASK = LARGEST_SET - 1
 LEAST_CURVATURE = 1e-12
+# A row at a bound is settled if its slope is this share of the gap clear of the bias. Once enough
+# are, the others are solved alone until the gap is down to SUBSET_GAP of itself.
+SETTLED_BY, SUBSET_GAP = 0.2, 0.05
+STEPS_BEFORE_SHRINKING, PADDING = 1, 32  # steps a row; columns
 CRUMB = 1e-11  # a β this near its bound, relatively, would count as free and so set the bias
 
 
@@ -35,6 +40,33 @@ def slopes(beta: Array, residual: Array, lower: Array, upper: Array, epsilon: fl
     return result
 
 
+@compiled()
+def bias_evidence(
+    beta: Array, residual: Array, lower: Array, upper: Array, epsilon: float
+) -> tuple[Array, Array]:
+    """Return the sum and the count of the free rows' slopes, and the largest up and −low."""
+    free, highest = np.zeros(2), np.full(2, -np.inf)
+    for row in range(len(beta)):
+        up, low = _slope_offsets(beta[row], lower[row], upper[row], epsilon)
+        highest[0] = max(highest[0], residual[row] + up)
+        highest[1] = max(highest[1], -(residual[row] + low))
+        if lower[row] < beta[row] < upper[row] and beta[row] != 0:
+            free[0], free[1] = free[0] + residual[row] + up, free[1] + 1
+    return free, highest
+
+
+@compiled()
+def bias_from(free: Array, highest: Array) -> float:
+    """The mean slope of the free rows, else the middle of the range that the others leave."""
+    if free[1]:
+        return free[0] / free[1]
+    total, ends = 0.0, 0
+    for end in (highest[0], -highest[1]):
+        if np.isfinite(end):
+            total, ends = total + end, ends + 1
+    return total / max(1, ends)
+
+
 @compiled(inline="always")
 def _key(score: float, index: int) -> np.int32:
     bits = np.float32(score).view(np.int32)
@@ -52,9 +84,11 @@ def optimise(
     Returns the new β, a better bias, and the steps taken.
     """
     start, residual, lower, upper = variables
-    beta, size, real = start.copy(), len(start), K.dtype.type
-    r, up, low, diagonal = np.empty((4, size), K.dtype)
-    for k in range(size):
+    # K's padding counts as rows that cannot move, so that the vector loops have no remainder.
+    beta, size, real = start.copy(), -(-len(start) // PADDING) * PADDING, K.dtype.type
+    r, up, low, diagonal = np.zeros((4, size), K.dtype)
+    up[:], low[:] = -np.inf, np.inf
+    for k in range(len(beta)):
         r[k], diagonal[k] = residual[k] - bias, K[k, k]
         up[k], low[k] = _slope_offsets(beta[k], lower[k], upper[k], epsilon)
 
@@ -66,7 +100,7 @@ def optimise(
             r[k] -= move * (Ki[k] - Kj[k]) + shift
             best = max(best, _key(r[k] + up[k], k))
         bias += shift
-        i = int(best & INDEX_MASK)
+        i = min(int(best & INDEX_MASK), len(beta) - 1)
         top, Ki, own = r[i] + up[i], K[i], diagonal[i]
 
         best = widest = np.int32(0)
@@ -93,3 +127,109 @@ def optimise(
             up[k], low[k] = _slope_offsets(beta[k], lower[k], upper[k], epsilon)
         move, shift = real(length), top - gain / real(2)
     return beta, bias, steps
+
+
+@compiled(fastmath={"contract"})
+def solve(
+    K: Array, variables: Any, epsilon: float, bias: float, tolerance: float, steps: int
+) -> tuple[Array, float, int, Array]:
+    """As `optimise`, for long runs: leave settled rows out, and judge the gap in float64.
+
+    Returns the new β, a better bias, the steps taken, and the new residual.
+    """
+    start, first_residual, lower, upper = variables
+    beta, residual, size, taken = start.copy(), first_residual.copy(), len(start), 0
+    members, block, aim, most = np.arange(size), K, 0.9 * tolerance, STEPS_BEFORE_SHRINKING * size
+    while True:
+        some = beta[members], residual[members], lower[members], upper[members]
+        new, bias, count = optimise(block, some, epsilon, bias, aim, min(most, steps - taken))
+        for member, row in enumerate(members):
+            change = new[member] - beta[row]
+            if change:
+                beta[row] = new[member]
+                for k in range(size):
+                    residual[k] -= change * K[row, k]
+        taken += max(1, count)
+        both = slopes(beta, residual, lower, upper, epsilon)
+        top, bottom = both[0].max(), -both[1].max()
+        if not top - bottom >= tolerance or taken >= steps:
+            return beta, bias, taken, residual
+
+        bias, slack = min(max(bias, bottom), top), SETTLED_BY * (top - bottom)
+        members = np.flatnonzero((both[0] > bias - slack) | (both[1] > -bias - slack))
+        most = STEPS_BEFORE_SHRINKING * size + taken // 2
+        if 4 * len(members) > 3 * size:
+            members, block, aim = np.arange(size), K, 0.9 * tolerance
+        else:
+            block, aim = _square(K, members), max(0.9 * tolerance, SUBSET_GAP * (top - bottom))
+
+
+@compiled()
+def _square(K: Array, members: Array) -> Array:
+    block = np.zeros((len(members), -(-len(members) // PADDING) * PADDING), K.dtype)
+    for i, row in enumerate(members):
+        for j in range(len(members)):
+            block[i, j] = K[row, np.uintp(members[j])]
+    return block
+
+
+@compiled()
+def solve_pairs(
+    blocks: tuple[Array, Array, Array],
+    costs: tuple[Array, Array],
+    pairs: Array,
+    tolerance: float,
+    steps: tuple[int, int],
+    betas: Array,
+    outcomes: Array,
+) -> None:
+    """Solve pairs of a negative class among some rows and a positive one among others.
+
+    `blocks` are the kernel of the first rows, of the second, and between them. A pair gives the
+    start and stop of each class. It may take steps[0], and steps[1] for each row. Their β go into
+    `betas`, one after another.
+    """
+    negatives, positives, between = blocks
+    widest = (pairs[:, 1] - pairs[:, 0] + pairs[:, 3] - pairs[:, 2]).max()
+    buffer, done = np.zeros(widest * (widest + 2 * PADDING), between.dtype), 0
+    for number in range(len(pairs)):
+        a, a_stop, b, b_stop = pairs[number]
+        split, size = a_stop - a, a_stop - a + b_stop - b
+        width = (-(-size // PADDING) | 1) * PADDING
+        K = buffer[: size * width].reshape(size, width)
+        _copy(negatives, a, a, split, split, K, 0, 0)
+        _copy(between, a, b, split, size - split, K, 0, split)
+        _copy(positives, b, b, size - split, size - split, K, split, split)
+        for left in range(0, split, 16):
+            for i in range(split, size):
+                for j in range(left, min(left + 16, split)):
+                    K[np.uintp(i), np.uintp(j)] = K[np.uintp(j), np.uintp(i)]
+
+        target, lower, upper = np.ones(size), np.zeros(size), np.zeros(size)
+        for k in range(split):
+            target[k], lower[k] = -1.0, -costs[0][a + k]
+        for k in range(size - split):
+            upper[split + k] = costs[1][b + k]
+        variables = np.zeros(size), target, lower, upper
+        beta, taken, residual = variables[0], 0, target
+        if size:  # a fold may lack both classes
+            most = steps[0] + steps[1] * size
+            beta, _, taken, residual = solve(K, variables, 0.0, 0.0, tolerance, most)
+        free, highest = bias_evidence(beta, residual, lower, upper, 0.0)
+        outcome = outcomes[number]
+        outcome["bias"], outcome["gap"] = bias_from(free, highest), highest[0] + highest[1]
+        outcome["steps"], outcome["objective"] = taken, 0.0
+        for k in range(size):
+            betas[done + k] = beta[k]
+            outcome["objective"] -= beta[k] * (target[k] + residual[k]) / 2
+        done += size
+
+
+@compiled(inline="always")
+def _copy(
+    source: Array, top: int, left: int, rows: int, columns: int, K: Array, i: int, j: int
+) -> None:
+    for row in range(rows):
+        origin, goal = source[top + row, left:], K[i + row, j:]
+        for column in range(columns):
+            goal[column] = origin[column]

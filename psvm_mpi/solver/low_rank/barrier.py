@@ -24,7 +24,7 @@ from lowrank_io.arrays import Array
 from lowrank_io.job import Job
 from lowrank_io.runtime.jit import REORDER, compiled
 from psvm_mpi.solver.low_rank.computed import ComputedFactor
-from psvm_mpi.solver.low_rank.newton import NewtonSystem
+from psvm_mpi.solver.low_rank.newton import NewtonSystem, line_search
 from psvm_mpi.solver.problem import Problem
 
 STRETCH = 1.2  # a row is folded once |t| passes its inverse, which is 11 μ from the margin
@@ -35,7 +35,6 @@ STEP_GAIN = 5  # what a step divides the promise by; held-out rows join one step
 MU_FACTOR = 3  # the most that μ is divided by at once
 # The system is kept for about as long as it took to make, within these steps.
 FEWEST_KEPT_STEPS, MOST_KEPT_STEPS = 6, 24
-SEARCH_STEPS, SEARCH_SLOPE = 60, 0.01
 THREAD_FROM_ROWS = 2**15
 
 
@@ -167,25 +166,16 @@ class Barrier:
         self._total = self._problem.total(self._job.comm)
 
     def _line_search(self, direction: Array, moves: Array) -> float:
-        """Find where the slope is zero by Newton's method, inside a bracket."""
-        problem, w, dw = self._problem, self.point.z[1:], direction[1:]
+        problem, job = self._problem, self._job
 
-        def sums(part: slice) -> Array:
-            bounds = problem.lower[part], problem.upper[part], problem.epsilon
-            return _slope(self.errors[part], moves[part], length, *bounds, self.point.mu)
+        def slope(length: float) -> Array:
+            def sums(part: slice) -> Array:
+                bounds = problem.lower[part], problem.upper[part], problem.epsilon
+                return _slope(self.errors[part], moves[part], length, *bounds, self.point.mu)
 
-        length, low, high, first = 0.0, 0.0, np.inf, 0.0
-        for _ in range(SEARCH_STEPS):
-            local = sum(self._job.threads.split(sums, len(moves), THREAD_FROM_ROWS))
-            slope, curvature = self._job.comm.sum(local)
-            slope -= self._total * direction[0] + (w + length * dw) @ dw
-            first = first or slope
-            if not first > 0 or abs(slope) < SEARCH_SLOPE * first:
-                break
-            low, high = (length, high) if slope > 0 else (low, length)
-            length += slope / (curvature + dw @ dw)
-            length = length if low < length < high else (low + high) / 2
-        return float(length)
+            return job.comm.sum(sum(job.threads.split(sums, len(moves), THREAD_FROM_ROWS)))
+
+        return line_search(slope, self._total, self.point.z, direction)
 
     def _measure(self) -> None:
         problem, point = self._problem, self.point

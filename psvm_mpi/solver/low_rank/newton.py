@@ -7,6 +7,8 @@ With G = [1, H] and z = (bias, w), the step solves
 G and D are spread by rows; the system is the same on every rank.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.linalg import cho_solve, lapack, solve_triangular
 
@@ -14,6 +16,7 @@ from lowrank_io.arrays import Array
 from lowrank_io.runtime.comm import Comm
 
 DAMPINGS = (0, 1e2, 1e4, 1e6, 1e8, 1e11)  # times the rounding of the diagonal
+SEARCH_STEPS, SEARCH_SLOPE = 60, 0.01
 
 
 class NewtonSystem:
@@ -41,6 +44,27 @@ class NewtonSystem:
         lost = R[:size, size:] @ z[size:].astype(R.dtype)
         nearest[:size] = z[:size] + solve_triangular(R[:size, :size], lost, check_finite=False)
         return nearest
+
+
+def line_search(
+    of_rows: Callable[[float], Array], total: float, z: Array, step: Array, damping: float = 0.0
+) -> float:
+    """Find where the objective stops falling along a step, by Newton's method inside a bracket.
+
+    `of_rows(length)` gives how fast the rows' part falls there, and its curvature.
+    """
+    w, dw = z[1:], step[1:]
+    length, low, high, first = 0.0, 0.0, np.inf, 0.0
+    for _ in range(SEARCH_STEPS):
+        slope, curvature = of_rows(length)
+        slope -= total * step[0] + (w + length * dw) @ dw
+        first = first or slope
+        if not first > 0 or abs(slope) < SEARCH_SLOPE * first:
+            break
+        low, high = (length, high) if slope > 0 else (low, length)
+        length += slope / (curvature + dw @ dw + damping * step[0] ** 2)
+        length = length if low < length < high else (low + high) / 2
+    return float(length)
 
 
 def sampled(comm: Comm, D: Array, sizes: Array, draws: Array, rows: int) -> tuple[Array, float]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from psvm_mpi.kernel.definitions import Kernel
-from psvm_mpi.solver.exact import descent, working_set
+from psvm_mpi.solver.exact import cache, choice, descent
 from psvm_mpi.solver.exact.descent import Refinement
 from psvm_mpi.solver.low_rank import stored
 from psvm_mpi.solver.low_rank.icf import Factor
@@ -128,20 +128,24 @@ def test_a_sampled_gram_matrix_leads_to_the_same_solution(job, monkeypatch):
 @pytest.fixture
 def small_working_sets(monkeypatch):
     """So that a few hundred rows need many rounds, and subsets within subsets."""
-    for name, value in {"WORKING_SET": 32, "WHOLE_SET": 48, "BATCH_POINTS": 100}.items():
-        monkeypatch.setattr(descent, name, value)
-    monkeypatch.setattr(working_set, "WORK_OF_READING", 0)
-    monkeypatch.setattr(working_set, "WORK_OF_STORING", 20)
+    monkeypatch.setattr(choice, "WORKING_SET", 32)
+    monkeypatch.setattr(choice, "WHOLE_SET", 48)
+    monkeypatch.setattr(choice, "NEIGHBOURHOOD", 48)
+    monkeypatch.setattr(descent, "BATCH_POINTS", 100)
+    monkeypatch.setattr(cache, "WORK_OF_READING", 0)
+    monkeypatch.setattr(cache, "WORK_OF_STORING", 20)
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize(("seed", "cache"), [(0, 0), (1, 0), (2, 10**8), (3, 10**5)])
-def test_refinement_meets_libsvms_rule_on_all_rows(job, small_working_sets, task, seed, cache):
+@pytest.mark.parametrize(("seed", "cache_bytes"), [(0, 0), (1, 0), (2, 10**8), (3, 10**5)])
+def test_refinement_meets_libsvms_rule_on_all_rows(
+    job, small_working_sets, task, seed, cache_bytes
+):
     X, kernel, problem = random_problem(task, 400, seed)
     matrix, mine = local_matrix(job, kernel, X, weight=[1, np.inf][seed % 2])
     local, K = problem.take(mine), dense_kernel(kernel, X, X)
-    solver = Refinement(job.comm, matrix, local, cache, TOLERANCE)
-    solver.start_from(local.balanced(job.comm, np.zeros(len(mine)), np.sin(mine)), lambda _: None)
+    solver = Refinement(job.comm, matrix, local, cache_bytes, TOLERANCE)
+    solver.move_to(local.balanced(job.comm, np.zeros(len(mine)), np.sin(mine)), lambda _: None)
     solver.run(lambda _: None)
     for cost in (1, 3):
         if cost > 1:

@@ -24,6 +24,8 @@ RUNS = {
     "refined from a computed factor": (X, y, {"rank_ratio": 0.02}),
     "refined from a stored factor": (X[:900], y[:900], {"rank_ratio": 0.1}),
     "computed factor": (X, y, {"refine": "off"}),
+    "linear": (X, y, {"kernel_type": "linear"}),
+    "far-apart rows": (X, y, {"gamma": 8.0, "standardize": "off"}),
     "unrefined": (X[:900], y[:900], {"refine": "off"}),
     "regression": (
         X[:300],

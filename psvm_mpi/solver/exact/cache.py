@@ -1,7 +1,4 @@
-"""Choosing a working set, and applying its kernel columns to all rows.
-
-A working set is the ranks' `members`, which are local row numbers, in rank order.
-"""
+"""Applying the kernel columns of moved rows to all rows."""
 
 import numpy as np
 
@@ -15,30 +12,6 @@ from psvm_mpi.kernel.rows import Rows
 WORK_OF_READING, WORK_OF_STORING = 40, 250
 
 
-def choose(comm: Comm, slopes: Array, highest: Array, kept: Array, size: int) -> Array:
-    """Return the worst violators in each direction, then the `kept` rows: at most `size` in all.
-
-    `slopes` are those of `smo.slopes`, and `highest` their maxima over all ranks. Collective.
-    """
-    slopes[:, kept] = -np.inf
-    rows = slopes.shape[1]
-    # With many ranks, each offers a few times its part, so that the gather does not grow.
-    places = min(size // 2, 1 + 2 * size // comm.size)
-    offer = min(rows, places)
-    best = np.argpartition(slopes, -offer)[:, -offer:] if rows else np.empty((2, 0), np.intp)
-    mine = np.full((2, places + 1), -np.inf)
-    mine[:, :offer], mine[:, -1] = slopes[[[0], [1]], best], len(kept)
-    offers = comm.stack(mine)
-    wanted, first = (size - int(offers[:, 0, -1].sum())) // 2, comm.rank * places
-    offered = offers[..., :-1].transpose(1, 0, 2).reshape(2, -1)
-    chosen = np.zeros(rows, bool)
-    for side in (0, 1):
-        winners = np.argsort(-offered[side], kind="stable")[:wanted]
-        winners = winners[offered[side, winners] + highest[1 - side] > 0] - first
-        chosen[best[side, winners[(winners >= 0) & (winners < offer)]]] = True
-    return np.concatenate([np.flatnonzero(chosen), kept])
-
-
 class KernelCache:
     """Adds working sets' kernel columns to the residuals, and keeps them once that pays.
 
@@ -49,7 +22,7 @@ class KernelCache:
     def __init__(self, comm: Comm, matrix: KernelMatrix, work: float, cache_bytes: int) -> None:
         """Collective."""
         self._matrix, self._work, self._capacity = matrix, work, 0
-        if work > WORK_OF_READING:
+        if work > WORK_OF_READING and matrix.kernel.name != "linear":
             column_bytes = max(1, comm.max(padded(len(matrix))) * matrix.rows.dtype.itemsize)
             self._capacity = min(comm.sum(len(matrix)), cache_bytes // column_bytes)
         self._seen: set[int] = set()
@@ -66,7 +39,9 @@ class KernelCache:
         )
         return pays and len(self._seen) < self._capacity
 
-    def add(self, points: Rows, names: Array, weights: Array, sums: Array) -> None:
+    def add(
+        self, points: Rows, names: Array, weights: Array, sums: Array, negligible: float
+    ) -> None:
         """Add Σⱼ weights[j] · k(points[j], row) to `sums`. `names` tell the points apart. Local."""
         matrix, slots, keys = self._matrix, self._slots, names.tolist()
         if len(self._seen) < self._capacity:
@@ -74,7 +49,7 @@ class KernelCache:
             self._moves += len(keys)
         if not self.cached:
             self._columns = None
-            return matrix.add_product(points, weights, sums)
+            return matrix.add_product(points, weights, sums, negligible)
         if self._columns is None:
             self._columns = np.empty((self._capacity, padded(len(matrix))), matrix.rows.dtype)
         columns, used = self._columns, len(slots)

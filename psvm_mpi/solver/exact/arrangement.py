@@ -1,0 +1,70 @@
+"""Where stage 3 keeps the rows.
+
+They are dealt out like cards, so that each rank has its share of every region and of every kind of
+row, however the data was sorted. Where most pairs of rows are far apart, each rank then orders its
+own by locality, and products skip the far tiles.
+"""
+
+import numpy as np
+
+from lowrank_io.arrays import Array
+from lowrank_io.runtime.comm import Comm
+from lowrank_io.runtime.keyed_random import hashed
+from psvm_mpi.kernel.definitions import evenly_spaced
+from psvm_mpi.kernel.locality import MOST_COLUMNS, order_by_locality
+from psvm_mpi.kernel.loops import POLYNOMIAL
+from psvm_mpi.kernel.matrix import KernelMatrix
+from psvm_mpi.kernel.rows import allgather_rows, exchange_rows
+from psvm_mpi.solver.exact.choice import WHOLE_SET
+
+DEAL_STREAM = 7
+PROBES, FAR_VALUE, FAR_SHARE = 128, 2.0**-40, 0.6
+
+
+class Arrangement:
+    """All methods are collective."""
+
+    def __init__(self, comm: Comm, matrix: KernelMatrix) -> None:
+        first, size = comm.span(len(matrix))
+        worthwhile, rows = size > WHOLE_SET and matrix.kernel.name != "linear", matrix.rows
+        self._comm, self._dealt, self._order = comm, None, None
+        if worthwhile and comm.size > 1:
+            places = first + np.arange(len(rows))
+            turns = (hashed(places // comm.size, DEAL_STREAM) % np.uint64(comm.size)).astype(int)
+            owners = (places + turns) % comm.size
+            self._dealt = np.argsort(owners.astype(np.min_scalar_type(comm.size)), kind="stable")
+            self._sent = np.bincount(owners, minlength=comm.size)
+            self._received = comm.exchange(owners[self._dealt], self._sent)[1]
+            (rows,) = exchange_rows(comm, rows.take(self._dealt), self._sent)
+        self.local = worthwhile and _mostly_far_apart(comm, matrix)
+        if self.local:
+            self._order = order_by_locality(rows)
+            rows = rows.take(self._order)
+        self.matrix = matrix if rows is matrix.rows else matrix.on(rows)
+
+    def forward(self, values: Array) -> Array:
+        """Move values that belong to the rows as they were given."""
+        if self._dealt is not None:
+            values = self._comm.exchange(values[self._dealt], self._sent)[0]
+        return values if self._order is None else values[self._order]
+
+    def back(self, values: Array) -> Array:
+        if self._order is not None:
+            values = _placed(values, self._order)
+        if self._dealt is not None:
+            values = _placed(self._comm.exchange(values, self._received)[0], self._dealt)
+        return values
+
+
+def _placed(values: Array, places: Array) -> Array:
+    result = np.empty_like(values)
+    result[places] = values
+    return result
+
+
+def _mostly_far_apart(comm: Comm, matrix: KernelMatrix) -> bool:
+    if matrix.kernel.kind == POLYNOMIAL or matrix.rows.width > MOST_COLUMNS:
+        return False
+    (probes,) = allgather_rows(comm, matrix.rows.take(evenly_spaced(comm, len(matrix), PROBES)))
+    values = matrix.on(probes).values(probes)[:, : len(probes)]
+    return comm.any(bool(np.mean(values < FAR_VALUE) > FAR_SHARE))

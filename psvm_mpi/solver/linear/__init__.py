@@ -1,0 +1,1 @@
+"""Exact solvers for the linear kernel, which need no kernel values."""

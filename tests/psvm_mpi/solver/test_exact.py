@@ -1,0 +1,124 @@
+"""Whatever a route skips, LIBSVM's stopping rule holds on all rows, by a plain float64 kernel."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from lowrank_io.storage.checkpoint import Checkpoint
+from psvm_mpi.kernel import locality
+from psvm_mpi.kernel.definitions import Kernel
+from psvm_mpi.options import Options
+from psvm_mpi.solver.exact import choice, descent
+from psvm_mpi.solver.linear import coordinates
+from psvm_mpi.solver.path import solve_path
+from psvm_mpi.solver.problem import for_task
+from tests.psvm_mpi.reference import (
+    TASKS,
+    assert_optimal,
+    dense_kernel,
+    local_matrix,
+    signal,
+    two_classes,
+)
+
+pytestmark = pytest.mark.distributed
+
+
+def solved(job, kernel, X, task, target, costs, weight=np.inf):
+    """Return the last cost's figures, once each cost's β has passed the rule."""
+    options = Options(task=task, kernel_type=kernel.name, nu=0.3, epsilon=0.1)
+    weights = np.random.default_rng(0).uniform(0.5, 2, len(target))
+    problem = for_task(options, target if task == "regress" else target > 0, weights)
+    matrix, ids = local_matrix(job, kernel, X, weight)
+    path = solve_path(
+        job, kernel, matrix.rows, ids, problem.take(ids), costs, options, Checkpoint()
+    )
+    K = dense_kernel(kernel, X, X)
+    for cost, solution in zip(costs, path, strict=True):
+        beta = np.zeros(len(target))
+        beta[solution.terms["id"]] = solution.terms["coefficient"]
+        assert_optimal(K, problem.scaled(cost), beta, 1.0001e-3 if weight > 1 else 1.05e-3)
+    return solution.figures
+
+
+def islands(rows, as_sparse=False):
+    """Rows sorted by island, and then by their target. A one-hot column names the island."""
+    X, _ = two_classes(rows, 3)
+    island, target = np.arange(rows) * 8 // rows, signal(X) + np.sin(np.arange(rows)) / 2
+    order = np.lexsort((target, island))
+    X = np.hstack([X, 12 * np.eye(8)[island]])[order]
+    return (X if as_sparse else X + 1), target[order]
+
+
+@pytest.fixture
+def set_counts(monkeypatch):
+    """Makes the sets small, and lists how many neighbourhoods each round took."""
+    for name, value in {"WORKING_SET": 64, "NEIGHBOURHOOD": 96}.items():
+        monkeypatch.setattr(choice, name, value)
+    counts, neighbourhoods = [], choice.neighbourhoods
+
+    def counted(*arguments):
+        sets = neighbourhoods(*arguments)
+        counts.append(sets.number)
+        return sets
+
+    monkeypatch.setattr(choice, "neighbourhoods", counted)
+    return counts
+
+
+@pytest.mark.parametrize(
+    ("task", "name", "as_sparse", "weight"),
+    [
+        ("classify", "gaussian", True, np.inf),
+        ("regress", "gaussian", False, np.inf),
+        ("one-class", "laplacian", False, 1),
+    ],
+)
+def test_far_tiles_are_skipped_and_sets_solved_at_once(
+    job, monkeypatch, set_counts, task, name, as_sparse, weight
+):
+    shares, near_runs = [], locality.near_runs
+
+    def counted(*arguments):
+        shares.append((near := near_runs(*arguments)).mean() if arguments[0].low.size else 0)
+        return near
+
+    monkeypatch.setattr(locality, "near_runs", counted)
+    X, target = islands(2400, as_sparse)
+    solved(job, Kernel(name, 1.5), X, task, target, [1, 3], weight)
+    assert max(set_counts) >= 8
+    assert job.comm.min(min(shares, default=1)) < 0.5
+
+
+def test_neighbourhoods_that_interact_take_a_shorter_step(job, monkeypatch, set_counts):
+    monkeypatch.setattr(choice, "APART", 0.9)
+    monkeypatch.setattr(descent, "MANY_STEPS", 0)
+    monkeypatch.setattr(descent, "MANY_FREE", 0)
+    X, _ = two_classes(2200, 3)
+    solved(job, Kernel(gamma=1.0), X, "regress", signal(X), [1])
+    assert max(set_counts) > 8
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("columns", ["plain", "redundant", "sparse", "uneven"])
+def test_few_linear_features_leave_nothing_to_refine(job, task, columns):
+    X, _ = two_classes(1500, 6)
+    target, rng = signal(X), np.random.default_rng(1)
+    X = {
+        "plain": X + 1,
+        "redundant": (X + 1) @ rng.normal(size=(6, 40)),
+        "sparse": sparse.csr_array(X * (X > 0.6)),
+        "uneven": (X + 1) * np.logspace(-2, 2, 6),
+    }[columns]
+    figures = solved(job, Kernel("linear"), X, task, target, [0.01, 25])
+    assert figures["route"] == "linear" and figures["refinement"]["steps"] == 0
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("block_bytes", [2**27, 2**16])
+def test_many_sparse_linear_features(job, monkeypatch, task, block_bytes):
+    monkeypatch.setattr(coordinates, "LINEAR_BLOCK_BYTES", block_bytes)
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((800, 3000), density=0.01, rng=rng, format="csr") / 3
+    figures = solved(job, Kernel("linear"), X, task, X @ rng.normal(size=3000), [1, 10])
+    assert figures["route"] == "linear" and figures["refinement"]["steps"] < 100
