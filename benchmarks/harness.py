@@ -46,6 +46,8 @@ class Trial:
     def run(self) -> dict[str, Any]:
         threads = str(self.threads or CORES // max(1, self.ranks))
         environment = {name: value for name, value in os.environ.items() if name not in UNSET}
+        if self.ranks > CORES:  # MPICH would spin
+            environment["MPIR_CVAR_ENABLE_HEAVY_YIELD"] = "1"
         target = f"{self.function.__module__}:{self.function.__name__}"
         call = [sys.executable, "-m", "benchmarks.worker", target, json.dumps(self.arguments)]
         result = subprocess.run(

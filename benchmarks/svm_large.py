@@ -3,11 +3,13 @@
 The whole suite takes hours. `--only` picks rows, and `--systems` systems.
 """
 
+import dataclasses
 import json
 import math
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,7 +20,11 @@ from benchmarks.harness import CORES, Comparison, Settings, Trial, timed, timed_
 from benchmarks.svm_trials import OURS, Figures, fitted
 
 RELEASE, RELEASE_COMMIT = "release 0.1.0", "0fbc696"
-REFINED = "refine=on"  # ours, for the exact accuracy
+# It raises its rank until memory ends, which takes most of an hour. So it is stopped once our goal
+# is passed, and where our accuracy is judged by its own it runs to the end in less memory.
+SMALLER, SMALLER_MEMORY = "release 0.1.0 in 4 GB", "4G"
+GOALS = {"1M × 20": 8, "flights": 10, "regression": 5, "1M × 200": 5}
+NYSTROEM_GOAL, PATIENCE = 3, 1.15
 CHECKOUT = Path(__file__).parents[1]
 SEED, TEST_ROWS, WARM_UP_ROWS = 2, 200_000, 70_000
 # Rows, features, and the options of `train`.
@@ -35,8 +41,9 @@ ABLATIONS = {
     "200,000 × 18": (200_000, 18, 1, "gaussian"),
     "80,000 × 3, C 100": (80_000, 3, 100, "gaussian"),
     "20,000 × 6, polynomial": (20_000, 6, 1, "polynomial"),
-    "1,000,000 × 20": (10**6, 20, 1, "gaussian"),
+    "1M × 20": (10**6, 20, 1, "gaussian"),
 }
+START_SECONDS = 5  # for a command to start and read its file
 SAME_SCORE = 5e-4
 NYSTROEM_FROM, NYSTROEM_BYTES, NYSTROEM_TILE = 1024, 16 * 2**30, 20_000
 
@@ -46,11 +53,12 @@ def comparisons(settings: Settings) -> Iterator[Comparison]:
         if name == "flights" and not settings.flights:
             continue
         given = {"name": name, "scratch": str(settings.scratch), "flights": str(settings.flights)}
-        ours, release = (Trial(s, command, given | {"system": s}) for s in (OURS, RELEASE))
-        peers = [release] if name != "10M × 20" else []  # it cannot hold a useful rank there
+        ours, release, smaller = (
+            Trial(system, command, given | {"system": system})
+            for system in (OURS, RELEASE, SMALLER)
+        )
+        peers = [release] * (name in GOALS) + [smaller] * (name in ("regression", "1M × 200"))
         peers.append(Trial("Nystroem", nystroem, given))
-        if name == "1M × 20":
-            peers.append(Trial(REFINED, command, given | {"system": REFINED}))
         for peer in peers:
             peer.repeats = 1
         yield Comparison("Large fit", name, ours, peers)
@@ -106,13 +114,17 @@ def write_flights(source: str, paths: list[Path]) -> None:
 
 def program(system: str, scratch: str, *words: Any, ranks: int = 0) -> Figures:
     """Run one version's `psvm-mpi`, and return its summary."""
-    root = Path(scratch, "release") if system == RELEASE else CHECKOUT
+    return json.loads(timed_command(_call(system, scratch, *words), ranks)[1])
+
+
+def _call(system: str, scratch: str, *words: Any) -> list[Any]:
+    root = CHECKOUT if system == OURS else Path(scratch, "release")
     if not root.exists():
         archive = subprocess.check_output(["git", "-C", CHECKOUT, "archive", RELEASE_COMMIT])
         root.mkdir()
         subprocess.run(["tar", "-x", "-C", root], input=archive, check=True)
     call = ["env", "-C", root, f"PYTHONPATH={root}{os.pathsep}{root / 'io'}", sys.executable]
-    return json.loads(timed_command([*call, "-m", "psvm_mpi", *words, "--json"], ranks)[1])
+    return [*call, "-m", "psvm_mpi", *words, "--json"]
 
 
 def command(system: str, name: str, scratch: str, flights: str) -> Figures:
@@ -122,32 +134,48 @@ def command(system: str, name: str, scratch: str, flights: str) -> Figures:
     options = ["--model", model, "--seed", 0, *INPUTS[name][2]]
     small = ["--refine", "off", "--rank-ratio", 300 / WARM_UP_ROWS]
     program(system, scratch, "train", warm_up, *options, *small, ranks=CORES)
-    if system == REFINED:
-        options += ["--refine", "on"]
-    summary = program(system, scratch, "train", train, *options, ranks=CORES)
+    if system == SMALLER:
+        options += ["--memory", SMALLER_MEMORY]
+    call = _call(system, scratch, "train", train, *options)
+    if system == RELEASE:
+        limit = PATIENCE * GOALS[name] * _our_figures(train)["seconds"]
+        call = ["timeout", "--signal", "KILL", round(limit + START_SECONDS), *call]
+    start = time.monotonic()
+    try:
+        summary = json.loads(timed_command(call, CORES)[1])
+    except subprocess.CalledProcessError:
+        if system != RELEASE or time.monotonic() - start < limit:
+            raise
+        return {"seconds": limit, "finished": False}
     scores = program(system, scratch, "evaluate", model, test, ranks=CORES)
-    score = scores.get("accuracy") or scores["r2"]
-    if system == OURS:
-        train.with_suffix(".score").write_text(str(score))
-    return {
+    figures = {
         "seconds": summary["seconds"]["fit"],
-        "score": score,
+        "score": scores.get("accuracy") or scores["r2"],
         "rank": summary["icf"]["rank"],
         "peak MB a rank": round(summary["peak_memory_mb"]),
     }
+    if system == OURS:
+        train.with_suffix(".json").write_text(json.dumps(figures))
+    return figures
+
+
+def _our_figures(train: Path) -> Figures:
+    """Ours must have run in this scratch folder."""
+    return json.loads(train.with_suffix(".json").read_text())
 
 
 def nystroem(name: str, scratch: str, flights: str) -> Figures:
-    """Double the components until our score is matched or memory ends; time the last size alone.
+    """Double the components until our score is matched, memory ends, or our goal is passed.
 
-    It gets our features and gamma, in float32. Ours must have run in this scratch folder.
+    It gets our features and gamma, in float32. Only the last size is timed.
     """
     from sklearn.kernel_approximation import Nystroem
 
     from lowrank_io.arrays import tiles
 
     train, test, _ = files(name, scratch, flights)
-    wanted = float(train.with_suffix(".score").read_text()) - SAME_SCORE
+    ours = _our_figures(train)
+    wanted, limit = ours["score"] - SAME_SCORE, NYSTROEM_GOAL * ours["seconds"]
     (X, y), (X_test, y_test), gamma = _features(name, train, test)
     most = NYSTROEM_BYTES // (4 * len(y))
 
@@ -166,7 +194,7 @@ def nystroem(name: str, scratch: str, flights: str) -> Figures:
         seconds += mapping_seconds + timed(lambda: solver.fit(H, y))[0]  # noqa: B023
         H = None
         score = solver.score(embed(X_test), y_test)
-        if score >= wanted or components >= min(most, 4096):
+        if score >= wanted or seconds > limit or components >= min(most, 4096):
             matched = bool(score >= wanted)
             return {"seconds": seconds, "score": score, "rank": components, "matched": matched}
         components = min(2 * components, most)
@@ -202,18 +230,27 @@ def _features(name: str, train: Path, test: Path) -> tuple[Any, Any, float]:
 
 
 def ablation(name: str, stages: bool) -> Figures:
-    from benchmarks.svm_data import generated
+    from benchmarks.svm_data import Task, generated
+    from lowrank_io.runtime.comm import world
+    from lowrank_io.table.frame import as_frame
+    from psvm_mpi.data.synthetic import clusters
     from psvm_mpi.solver import route
 
     rows, features, C, kernel = ABLATIONS[name]
-    task, options = generated(rows, features, SEED), {"kernel_type": kernel, "coef0": 1.0}
-    task.C = C
+    task = dataclasses.replace(generated(rows, features, SEED), C=C, kernel=kernel)
+    if name in INPUTS:  # the rows of the large fit, to give their exact accuracy
+        X, y = clusters(range(rows), features, SEED)
+        task = Task(X, y, *clusters(range(10**7, 10**7 + TEST_ROWS), features, SEED), -1, C)
     if stages:  # `fitted` warms up on too few rows to reach the computed factor
         from psvm_mpi import PSVMClassifier
 
         PSVMClassifier(refine="off", rank_ratio=0.2).fit(task.X[:6000], task.y[:6000])
     else:
         route.SMOOTH_FROM_WORK, route.ROUGH = math.inf, -1
-    seconds, model = fitted(OURS, task, **options)
+    seconds, model = fitted(OURS, task)
     summary = model.summary_
-    return {"seconds": seconds, "route": summary["route"], "rank": summary["icf"]["rank"]}
+    figures = {"seconds": seconds, "route": summary["route"], "rank": summary["icf"]["rank"]}
+    if stages:
+        test = as_frame(world(), task.X_test, task.y_test)
+        figures["score"] = model.model_performance(test)["accuracy"]
+    return figures

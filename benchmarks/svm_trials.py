@@ -11,24 +11,32 @@ import numpy as np
 from benchmarks.harness import BIN, timed, timed_command
 from benchmarks.svm_data import Task, generated, load, svm_file
 
-OURS, INTELEX, SKLEARN = "lowrank-mpi", "intelex", "scikit-learn"
+OURS, INTELEX, SKLEARN, LIBLINEAR = "lowrank-mpi", "intelex", "scikit-learn", "LinearSVC"
 PEER_CACHE_MB = 4096
 Figures = dict[str, Any]
 
 
 def estimator(system: str, task: Task, **options: Any) -> Any:
-    regress = len(np.unique(task.y)) > 100
+    # All systems solve the same problem: scikit-learn's, with its epsilon.
+    given = {"classify": {"C": task.C}, "regress": {"C": task.C, "epsilon": 0.1}}
+    given = given.get(task.kind, {"nu": 0.2})
+    kind = ["classify", "regress", "one-class"].index(task.kind)
     if system == OURS:
-        from psvm_mpi import PSVMClassifier, PSVMRegressor
+        from psvm_mpi import PSVMClassifier, PSVMOneClass, PSVMRegressor
 
-        kind = PSVMRegressor if regress else PSVMClassifier
-        options |= {"epsilon": 0.1} if regress else {}  # the peers' problem
-        return kind(gamma=task.gamma, hyper_param=task.C, seed=0, **options)
+        options |= {"hyper_param" if name == "C" else name: v for name, v in given.items()}
+        options = {"kernel_type": task.kernel, "gamma": task.gamma, "coef0": 1.0} | options
+        return (PSVMClassifier, PSVMRegressor, PSVMOneClass)[kind](**options)
     if system == INTELEX:
         from sklearnex import svm
     else:
         from sklearn import svm
-    return (svm.SVR if regress else svm.SVC)(gamma=task.gamma, C=task.C, cache_size=PEER_CACHE_MB)
+    if system == LIBLINEAR:
+        return (svm.LinearSVC, svm.LinearSVR)[kind](**given)
+    kernel = {"gaussian": "rbf", "polynomial": "poly"}.get(task.kernel, task.kernel)
+    return getattr(svm, ("SVC", "SVR", "OneClassSVM")[kind])(
+        kernel=kernel, gamma=task.gamma, coef0=1.0, cache_size=PEER_CACHE_MB, **given
+    )
 
 
 def fitted(system: str, task: Task, **options: Any) -> tuple[float, Any]:
@@ -45,7 +53,10 @@ def fitted(system: str, task: Task, **options: Any) -> tuple[float, Any]:
 def fit(system: str, name: str, seed: int, **options: Any) -> Figures:
     task = load(name, seed)
     seconds, model = fitted(system, task, **options)
-    figures = {"seconds": seconds, "score": model.score(task.X_test, task.y_test)}
+    if task.kind == "one-class":
+        figures = {"seconds": seconds, "outliers": np.mean(model.predict(task.X_test) < 0)}
+    else:
+        figures = {"seconds": seconds, "score": model.score(task.X_test, task.y_test)}
     return figures | ({"exact": model.summary_["exact"]} if system == OURS else {})
 
 

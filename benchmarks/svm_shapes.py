@@ -1,0 +1,74 @@
+"""The shapes on which SVM solvers tend to be slow, random shapes, and the critical path.
+
+The whole suite takes hours. `--only` picks rows, and `--systems` systems.
+"""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from benchmarks import svm_trials as trials
+from benchmarks.harness import CORES, Comparison, Settings, Trial
+from benchmarks.svm_data import SHAPES, load, random_shape
+from benchmarks.svm_trials import INTELEX, LIBLINEAR, OURS, SKLEARN, Figures
+
+RANDOM_SHAPES, MANY_RANKS = 30, 32
+
+
+def comparisons(settings: Settings) -> Iterator[Comparison]:
+    def versus(work: str, name: str, title: str, peers: list[str]) -> Comparison:
+        given = {"name": name, "seed": settings.seed}
+        ours = Trial(OURS, trials.fit, given | {"system": OURS}, 0 if "threads" in work else CORES)
+        others = [Trial(peer, trials.fit, given | {"system": peer}, repeats=1) for peer in peers]
+        return Comparison(work, title, ours, others)
+
+    public = ["covertype"] * ("LOWRANK_DATA" in os.environ)
+    for name in SHAPES:
+        peers = [LIBLINEAR] if name.startswith("linear") else [INTELEX]
+        peers += [SKLEARN] * ("00 classes" in name)
+        if name != "covertype" or public:
+            for work in ("Shape on ranks", "Shape on threads"):
+                yield versus(work, name, name, [] if name == "covertype" else peers)
+    for number in range(RANDOM_SHAPES):
+        shape = random_shape(settings.seed, number)
+        peers = [INTELEX, SKLEARN]
+        if shape.kernel == "linear" and shape.kind != "one-class":
+            peers = [LIBLINEAR]
+        yield versus("Random shape", f"random {number}", f"{number}: {shape}", peers)
+    for name in ["generated", *public]:
+        given = {"name": name, "seed": settings.seed}
+        many, one = (
+            Trial(f"{ranks} ranks", critical_path, given, ranks, threads=1, repeats=1)
+            for ranks in (MANY_RANKS, 1)
+        )
+        yield Comparison("Critical path", name, many, [one])
+
+
+def critical_path(name: str, seed: int) -> Figures:
+    """Add up the slowest rank's processor time between one collective and the next."""
+    from lowrank_io.runtime.comm import world
+
+    comm, task, spans = world(), load(name, seed), []
+    model, counted = trials.estimator(OURS, task), comm._counted
+    model.fit(task.X[:20_000], task.y[:20_000])
+
+    @contextlib.contextmanager
+    def recorded(*sizes: Any) -> Iterator[None]:
+        nonlocal start
+        spans.append(time.process_time() - start)
+        with counted(*sizes):
+            yield
+        start = time.process_time()
+
+    comm._counted, start = recorded, time.process_time()  # type: ignore[method-assign, assignment]
+    model.fit(task.X, task.y)
+    spans.append(time.process_time() - start)
+    comm._counted = counted  # type: ignore[method-assign]
+    return {
+        "seconds": comm.max(np.array(spans)).sum(),
+        "mean work": comm.sum(sum(spans)) / comm.size,
+    }
