@@ -85,7 +85,7 @@ def test_far_tiles_are_skipped_and_sets_solved_at_once(
 
     monkeypatch.setattr(locality, "near_runs", counted)
     X, target = islands(2400, as_sparse)
-    solved(job, Kernel(name, 1.5), X, task, target, [1, 3], weight)
+    solved(job, Kernel(name, 1.5 if name == "gaussian" else 3.0), X, task, target, [1, 3], weight)
     assert max(set_counts) >= 8
     assert job.comm.min(min(shares, default=1)) < 0.5
 
