@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -21,8 +22,9 @@ from psvm_mpi.data.synthetic import clusters
 KILLS = 20
 ENVIRONMENT = os.environ | {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}
 WORK = {
-    "psvm-mpi": (["--rows", 20_000, "--features", 8], []),
-    "mf-mpi": (["--users", 6000, "--items", 3000, "--ratings", 500_000], []),
+    "exact": ("psvm-mpi", ["--rows", 20_000, "--features", 8], []),
+    "low-rank": ("psvm-mpi", ["--rows", 100_000, "--features", 8], ["--refine", "off"]),
+    "factorization": ("mf-mpi", ["--users", 6000, "--items", 3000, "--ratings", 500_000], []),
 }
 
 
@@ -62,10 +64,11 @@ def kill_a_rank(process: subprocess.Popen[bytes], checkpoint: Path, seconds: flo
 
 def main() -> None:
     rng = np.random.default_rng(0)
-    for program, (shape, options) in WORK.items():
+    for name in sys.argv[1:] or WORK:
+        program, shape, options = WORK[name]
         with tempfile.TemporaryDirectory() as scratch:
             data, model, checkpoint = (
-                Path(scratch, name) for name in ("data.h5", "model", "saved")
+                Path(scratch, file) for file in ("data.h5", "model", "saved")
             )
             run(BIN / program, "generate", data, *shape)
             train = [BIN / program, "train", data, "--model", model, "--seed", 1, *options]
@@ -81,7 +84,7 @@ def main() -> None:
                 resumed += run(*saving, ranks=int(rng.choice([1, 3, 4])))["resumed"]
                 agreement.append(np.mean(answers(program, model) == expected))
         print(
-            f"{program}: {resumed} of {KILLS} killed runs resumed; least agreement "
+            f"{name}: {resumed} of {KILLS} killed runs resumed; least agreement "
             f"{min(agreement):.4%}. Fit: {seconds[0]:.3f} s; {seconds[1]:.3f} s with a "
             f"checkpoint every {RunOptions.checkpoint_interval:g} s; {seconds[2]:.3f} s with "
             "one at every chance."
