@@ -22,7 +22,7 @@ from psvm_mpi.solver.low_rank.growth import Growth
 from psvm_mpi.solver.low_rank.stages import Stages
 from psvm_mpi.solver.plan import Instance, Plan
 from psvm_mpi.solver.problem import Problem
-from psvm_mpi.solver.route import LINEAR, Route, choose_route, few_features
+from psvm_mpi.solver.route import LINEAR, Route, choose_route
 from psvm_mpi.solver.solution import Solution, pack, unpack, without_factor
 
 START_GAP = 2e-3  # of the objective; a stored factor gets less, by its roughness
@@ -90,7 +90,7 @@ def _without_factor(instance: Instance, route: Route) -> dict[str, Any]:
 
 def _linear(instance: Instance, start: Start) -> Start:
     """Solve a linear kernel; stage 3 then only has to check."""
-    solve = solve_proximally if few_features(instance.plan) else solve_by_coordinates
+    solve = solve_proximally if instance.plan.few_features else solve_by_coordinates
 
     def pause(beta: Array) -> None:
         instance.checkpoint.offer(lambda: start.state(instance.ids, beta))

@@ -17,6 +17,7 @@ from psvm_mpi.solver.problem import Problem
 # Newton system outweighs passes over millions of rows.
 FIRST_RANK, LARGEST_RANK = 256, 4096
 LINEAR_RANK = 512  # a linear kernel up to this wide is factored whole
+NEWTON_WIDTH = 2048
 LINEAR_BLOCK_BYTES = 2**27  # of sparse rows, that one rank solves at a time
 SMALL_FACTOR = 4e9  # rows × p², up to which solving to the thresholds takes about a second
 POOL_ROWS_PER_PIVOT, POOL_VALUES = 1.5, 2**23  # a small factor can afford more candidates
@@ -69,6 +70,12 @@ class Plan:
         )
 
     @property
+    def few_features(self) -> bool:
+        """Whether a linear kernel's Newton system is cheap beside its rows."""
+        values = self.row_bytes / self.value_bytes
+        return self.width <= max(LINEAR_RANK, min(NEWTON_WIDTH, self.rows / 4, 4 * values))
+
+    @property
     def largest_rank(self) -> int:
         if self.options.rank_ratio > 0:
             return max(1, math.floor(self.options.rank_ratio * self.rows + 1e-9))
@@ -92,8 +99,12 @@ class Plan:
     def need(self, p: int, stored: bool) -> float:
         """Return the fullest rank's bytes, without interpreter and cache. Stage 3 has p = 0."""
         row, squares = COPIES_OF_ROWS * self.row_bytes, COMPUTED_SQUARES * self.value_bytes
-        if not p:
-            row += self.row_bytes + EXACT_BYTES_PER_ROW
+        if not p and self.options.kernel_type == "linear":
+            block = min(LINEAR_BLOCK_BYTES, self.rows * self.row_bytes)
+            solver = STORED_SQUARE_BYTES * self.width**2 if self.few_features else block
+            return self.local_rows * (row + self.row_bytes + EXACT_BYTES_PER_ROW) + solver
+        if not p:  # the rows as they are dealt, and the unsettled ones
+            row += 2 * self.row_bytes + EXACT_BYTES_PER_ROW
         elif stored:
             variables = 2 if self.options.task == "regress" else 1
             row += STORED_BYTES_PER_VARIABLE * variables + self.value_bytes * (p + 1)

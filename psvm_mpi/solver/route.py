@@ -12,7 +12,7 @@ from psvm_mpi.kernel.loops import POLYNOMIAL
 from psvm_mpi.options import Options
 from psvm_mpi.solver.low_rank.samples import Sampler
 from psvm_mpi.solver.low_rank.stages import Stages
-from psvm_mpi.solver.plan import FIRST_RANK, LINEAR_RANK, Instance, Plan, thresholds_given
+from psvm_mpi.solver.plan import FIRST_RANK, Instance, Plan, thresholds_given
 
 EXACT, BOTH, LOW_RANK, LINEAR = "exact alone", "low-rank, then exact", "low-rank alone", "linear"
 
@@ -26,7 +26,6 @@ MANY_SUPPORT_VECTORS = 0.2
 SMOOTH, SMOOTH_FROM_WORK = 0.15, 5e10
 ROUGH, ROUGH_FROM_WORK = 0.6, 5e11
 SUPPORT_VECTORS_PER_PIVOT, LARGEST_START = 80, 2048  # keep a rough start to a fifth of a pass
-NEWTON_WIDTH = 4096
 PILOT_ROWS, PILOT_GAP = 3072, 0.1
 
 
@@ -63,11 +62,8 @@ def choose_route(instance: Instance, warm: bool = False) -> Route:
     if not upper or not (lower or 0 < problem.fill < 1):  # only one β is feasible
         return Route(EXACT, refined=True)
     linear = options.kernel_type == "linear" and options.refine != "off"
-    if (
-        linear
-        and not stages_asked(options)
-        and (few_features(plan) or not instance.matrix.rows.dense)
-    ):
+    linear = linear and (plan.few_features or not instance.matrix.rows.dense)
+    if linear and not stages_asked(options):
         return Route(LINEAR, refined=True)
     pilot = functools.cache(lambda: run_pilot(instance))
     most_work = plan.rows**2 * plan.work
@@ -103,12 +99,6 @@ def choose_route(instance: Instance, warm: bool = False) -> Route:
             p = max(FIRST_RANK, 2 ** int(math.log2(affordable)))
             return Route(BOTH, refined, min(p, LARGEST_START, plan.largest_rank))
     return Route(EXACT, refined)
-
-
-def few_features(plan: Plan) -> bool:
-    """Whether a linear kernel's Newton system is cheap beside its rows."""
-    values = plan.row_bytes / plan.value_bytes
-    return plan.width <= LINEAR_RANK or plan.width <= min(NEWTON_WIDTH, plan.rows / 4, 4 * values)
 
 
 def run_pilot(instance: Instance) -> Pilot:

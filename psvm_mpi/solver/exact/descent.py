@@ -2,9 +2,8 @@
 
 A round: workers solve sets of violators, each rank computes what their steps do to the residual
 r = target − Kβ of its own rows, and one line search combines them (Hsieh, Si and Dhillon's parallel
-block minimization). When most rows look
-settled, the rounds go on with the others alone, recursively; the settled rows then get the net
-change in one pass.
+block minimization). When most rows look settled, the rounds go on with the others alone,
+recursively; the settled rows then get the net change in one pass.
 
 Communication a round: that of `rounds`, and three allreduces of a few numbers.
 """
@@ -85,9 +84,9 @@ class Refinement:
         self.beta[:] = variables.beta[:] = beta
         self._add_product(matrix, change, matrix, variables.residual)
 
-    def change_cost(self, problem: Problem) -> None:
+    def change_cost(self, problem: Problem, report: Report) -> None:
         """Go on to a problem whose bounds are a multiple of the last one's."""
-        variables, old = self._all.variables, self._problem
+        self._report, variables, old = report, self._all.variables, self._problem
         ratio = self._comm.sum(problem.cost.sum()) / self._comm.sum(old.cost.sum())
         beta = np.where(self.beta <= old.lower, problem.lower, ratio * self.beta)
         self.beta[:] = variables.beta[:] = np.where(self.beta >= old.upper, problem.upper, beta)
@@ -95,6 +94,10 @@ class Refinement:
         self._all.variables = variables._replace(lower=problem.lower, upper=problem.upper)
         self._problem = problem
         self.gap, self.rounds, self.steps = np.inf, 0, 0
+        if self._local:  # what was skipped has been multiplied too
+            self._all_costs, self._travelled = ratio * self._all_costs, 0.0
+            variables.residual[:] = problem.target
+            self._add_product(self._all.matrix, -self.beta, self._all.matrix, variables.residual)
 
     def run(self, report: Report, tolerance: float | None = None) -> None:
         self._report, tolerance = report, tolerance or self.tolerance
@@ -139,10 +142,8 @@ class Refinement:
                     self._comm, slopes, highest, free, crowded, self.rounds
                 )
                 members = sets.members
-            fresh, crowded = (
-                False,
-                self._round(subset, sets, tolerance) < CROWDED * choice.WORKING_SET,
-            )
+            moved = self._round(subset, sets, tolerance)
+            fresh, crowded = False, moved < CROWDED * choice.WORKING_SET
             self._report(self)
 
     def _wants_neighbourhoods(self, subset: Subset) -> bool:

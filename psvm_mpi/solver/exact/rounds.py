@@ -68,7 +68,10 @@ class Workers:
         threads, beta = matrix.threads if len(mine) == 1 else Threads(), given.beta.copy()
 
         def solve_set(home: int) -> tuple[Array, Array]:
-            chosen = np.flatnonzero(homes == home)[: smo.LARGEST_SET]
+            chosen = np.flatnonzero(homes == home)
+            if len(chosen) > smo.LARGEST_SET:  # on thousands of ranks, each of which offers a few
+                worst = (-smo.slopes(*given.take(chosen), self.epsilon)).argsort(axis=1)
+                chosen = chosen[np.unique(worst[:, : smo.LARGEST_SET // 2])]
             if self.local:
                 chosen = chosen[order_by_locality(points.take(chosen))]
             own, rows = given.take(chosen), points.take(chosen)

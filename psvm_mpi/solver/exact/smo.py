@@ -149,10 +149,10 @@ def solve(
                 beta[row] = new[member]
                 for k in range(size):
                     residual[k] -= change * K[row, k]
-        taken += max(1, count)
+        stuck, taken = taken > 0 and not count, taken + max(1, count)
         both = slopes(beta, residual, lower, upper, epsilon)
         top, bottom = both[0].max(), -both[1].max()
-        if not top - bottom >= tolerance or taken >= steps:
+        if not top - bottom >= tolerance or taken >= steps or stuck:
             return beta, bias, taken, residual
 
         bias, slack = min(max(bias, bottom), top), SETTLED_BY * (top - bottom)

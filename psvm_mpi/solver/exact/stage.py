@@ -89,7 +89,7 @@ class Refiner:
     def _started(self, problem: Problem, report: Report) -> Refinement:
         """Return the draft, at a feasible β."""
         if self._draft:
-            self._draft.change_cost(problem)
+            self._draft.change_cost(problem, report)
             return self._draft
         comm, start = self._job.comm, self._start
         kernel, rows = self._matrix.kernel, self._matrix.rows

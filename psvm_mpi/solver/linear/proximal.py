@@ -94,7 +94,8 @@ def solve_proximally(
             continue
         count = max(SAMPLED_ROWS, SAMPLED_ROWS_PER_COLUMN * len(z))
         count <<= min(20, steps_here // STEPS_PER_DOUBLING)
-        direction = NewtonSystem(gram(np.flatnonzero(unclipped), count)).solve(gradient)
+        system = NewtonSystem(gram(np.flatnonzero(unclipped), count))
+        direction = comm.broadcast(system.solve(gradient))  # so that all agree to the bit
         moves = expand(direction)
         length = line_search(slope, total, z, direction, DAMPING * sigma * mean_cost)
         if not length and finishing:

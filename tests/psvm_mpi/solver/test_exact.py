@@ -1,5 +1,7 @@
 """Whatever a route skips, LIBSVM's stopping rule holds on all rows, by a plain float64 kernel."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -8,7 +10,7 @@ from lowrank_io.storage.checkpoint import Checkpoint
 from psvm_mpi.kernel import locality
 from psvm_mpi.kernel.definitions import Kernel
 from psvm_mpi.options import Options
-from psvm_mpi.solver.exact import choice, descent
+from psvm_mpi.solver.exact import choice, descent, rounds, smo
 from psvm_mpi.solver.linear import coordinates
 from psvm_mpi.solver.path import solve_path
 from psvm_mpi.solver.problem import for_task
@@ -88,6 +90,13 @@ def test_far_tiles_are_skipped_and_sets_solved_at_once(
     solved(job, Kernel(name, 1.5 if name == "gaussian" else 3.0), X, task, target, [1, 3], weight)
     assert max(set_counts) >= 8
     assert job.comm.min(min(shares, default=1)) < 0.5
+
+
+def test_a_set_that_is_too_large_keeps_its_worst_violators(job, monkeypatch, set_counts):
+    monkeypatch.setattr(choice, "WHOLE_SET", 10)
+    monkeypatch.setattr(rounds, "smo", SimpleNamespace(**vars(smo) | {"LARGEST_SET": 24}))
+    X, y = two_classes(150, 3)
+    solved(job, Kernel(gamma=0.5), X, "classify", y, [1])
 
 
 def test_neighbourhoods_that_interact_take_a_shorter_step(job, monkeypatch, set_counts):

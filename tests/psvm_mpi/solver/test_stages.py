@@ -149,7 +149,7 @@ def test_refinement_meets_libsvms_rule_on_all_rows(
     solver.run(lambda _: None)
     for cost in (1, 3):
         if cost > 1:
-            solver.change_cost(local.scaled(cost))
+            solver.change_cost(local.scaled(cost), lambda _: None)
             solver.run(lambda _: None)
         beta = job.comm.concatenate(solver.beta)
         assert solver.converged
