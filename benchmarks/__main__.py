@@ -51,13 +51,12 @@ def main() -> None:
                     continue
                 if not (results := row.measure(arguments.repeats, arguments.systems)):
                     continue
-                (system, ours), *peers = results.items()
-                ratio = ""
-                if peers:
-                    ratios[row.work].append(min(p["seconds"] for _, p in peers) / ours["seconds"])
-                    ratio = f"{ratios[row.work][-1]:.2f}×"
-                beside = "; ".join(describe(*peer) for peer in peers)
-                cells = [row.work, row.input, describe(system, ours), beside, ratio]
+                peers = {p.system: results.pop(p.system) for p in row.peers if p.system in results}
+                fastest = [min(p["seconds"] for p in peers.values())] if peers else []
+                ratio = [peer / ours["seconds"] for peer in fastest for ours in results.values()]
+                ratios[row.work] += ratio[:1]
+                sides = ("; ".join(describe(*r) for r in side.items()) for side in (results, peers))
+                cells = [row.work, row.input, *sides, "; ".join(f"{r:.2f}×" for r in ratio)]
                 print(f"| {' | '.join(cells)} |", flush=True)
     for work, values in ratios.items():
         if len(values) > 1:

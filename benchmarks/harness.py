@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import statistics
 import subprocess
 import sys
@@ -19,6 +20,7 @@ BIN = Path(sys.executable).parent
 # Pinning OpenBLAS to an older processor would slow some systems and not others.
 UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 ISOLATE = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+LIMIT, LEAST_LIMIT = "BENCHMARK_LIMIT", 2.0  # seconds after which `timed` ends its process
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS")
 
 
@@ -43,9 +45,10 @@ class Trial:
     repeats: int | None = None  # fewer, for a system that takes minutes
     isolated: bool = False  # in a network namespace with nothing but loopback
 
-    def run(self) -> dict[str, Any]:
+    def run(self, limit: float = 0.0) -> dict[str, Any]:
         threads = str(self.threads or CORES // max(1, self.ranks))
         environment = {name: value for name, value in os.environ.items() if name not in UNSET}
+        environment[LIMIT] = str(limit)
         if self.ranks > CORES:  # MPICH would spin
             environment["MPIR_CVAR_ENABLE_HEAVY_YIELD"] = "1"
         target = f"{self.function.__module__}:{self.function.__name__}"
@@ -56,6 +59,8 @@ class Trial:
             capture_output=True,
             text=True,
         )
+        if result.returncode == -signal.SIGALRM:
+            return {"seconds": limit, "finished": False}
         if result.returncode:
             raise RuntimeError(f"{self.system} failed:\n{result.stderr}")
         return json.loads(result.stdout.splitlines()[-1])
@@ -69,15 +74,22 @@ class Comparison:
     input: str
     ours: Trial
     peers: list[Trial]
+    patience: float = 0.0  # if given, a peer is stopped at so many times our time
+    also: list[Trial] = field(default_factory=list)  # other ways to run ours
 
     def measure(self, repeats: int, systems: str = "") -> dict[str, dict[str, Any]]:
         """Return the median time of each system that matches, with its last run's quality."""
-        trials = [trial for trial in (self.ours, *self.peers) if re.search(systems, trial.system)]
+        trials = [t for t in (self.ours, *self.also, *self.peers) if re.search(systems, t.system)]
         runs: dict[str, list[dict[str, Any]]] = {trial.system: [] for trial in trials}
         for repeat in range(repeats):
+            limit = 0.0
             for trial in trials:
                 if repeat < (trial.repeats or repeats):
-                    runs[trial.system].append(trial.run())
+                    runs[trial.system].append(figures := trial.run(limit * (trial in self.peers)))
+                    if self.patience and trial is self.ours:
+                        limit = max(LEAST_LIMIT, self.patience * figures["seconds"])
+                    elif limit and trial in self.peers:  # only the fastest peer counts
+                        limit = min(limit, figures["seconds"])
         return {
             system: results[-1] | {"seconds": statistics.median(r["seconds"] for r in results)}
             for system, results in runs.items()
@@ -89,8 +101,10 @@ def launcher(ranks: int) -> list[str]:
 
 
 def timed(work: Callable[[], T]) -> tuple[float, T]:
+    signal.setitimer(signal.ITIMER_REAL, float(os.environ.get(LIMIT, 0)))
     start = time.perf_counter()
     result = work()
+    signal.setitimer(signal.ITIMER_REAL, 0)
     return time.perf_counter() - start, result
 
 

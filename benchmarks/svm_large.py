@@ -6,9 +6,7 @@ The whole suite takes hours. `--only` picks rows, and `--systems` systems.
 import dataclasses
 import json
 import math
-import os
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,15 +15,14 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import CORES, Comparison, Settings, Trial, timed, timed_command
+from benchmarks.release import RELEASE, python
 from benchmarks.svm_trials import OURS, Figures, fitted
 
-RELEASE, RELEASE_COMMIT = "release 0.1.0", "0fbc696"
 # It raises its rank until memory ends, which takes most of an hour. So it is stopped once our goal
 # is passed, and where our accuracy is judged by its own it runs to the end in less memory.
 SMALLER, SMALLER_MEMORY = "release 0.1.0 in 4 GB", "4G"
 GOALS = {"1M × 20": 8, "flights": 10, "regression": 5, "1M × 200": 5}
 NYSTROEM_GOAL, PATIENCE = 3, 1.15
-CHECKOUT = Path(__file__).parents[1]
 SEED, TEST_ROWS, WARM_UP_ROWS = 2, 200_000, 70_000
 # Rows, features, and the options of `train`.
 INPUTS: dict[str, tuple[int, int, list[str]]] = {
@@ -118,13 +115,7 @@ def program(system: str, scratch: str, *words: Any, ranks: int = 0) -> Figures:
 
 
 def _call(system: str, scratch: str, *words: Any) -> list[Any]:
-    root = CHECKOUT if system == OURS else Path(scratch, "release")
-    if not root.exists():
-        archive = subprocess.check_output(["git", "-C", CHECKOUT, "archive", RELEASE_COMMIT])
-        root.mkdir()
-        subprocess.run(["tar", "-x", "-C", root], input=archive, check=True)
-    call = ["env", "-C", root, f"PYTHONPATH={root}{os.pathsep}{root / 'io'}", sys.executable]
-    return [*call, "-m", "psvm_mpi", *words, "--json"]
+    return [*python(system != OURS, scratch), "-m", "psvm_mpi", *words, "--json"]
 
 
 def command(system: str, name: str, scratch: str, flights: str) -> Figures:

@@ -11,34 +11,44 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks import release
 from benchmarks import svm_trials as trials
 from benchmarks.harness import CORES, Comparison, Settings, Trial
-from benchmarks.svm_data import SHAPES, load, random_shape
+from benchmarks.svm_data import SHAPES, SPEED_SUITE, load, random_shape
 from benchmarks.svm_trials import INTELEX, LIBLINEAR, OURS, SKLEARN, Figures
 
 RANDOM_SHAPES, MANY_RANKS = 30, 32
+PATIENCE, RANDOM_PATIENCE, RELEASE_PATIENCE = 10, 5, 5.5  # times our time; each is over its goal
 
 
 def comparisons(settings: Settings) -> Iterator[Comparison]:
-    def versus(work: str, name: str, title: str, peers: list[str]) -> Comparison:
+    def versus(work: str, name: str, title: str, peers: list[str], patience: float) -> Comparison:
         given = {"name": name, "seed": settings.seed}
-        ours = Trial(OURS, trials.fit, given | {"system": OURS}, 0 if "threads" in work else CORES)
+        ours = Trial(OURS, trials.fit, given | {"system": OURS}, CORES)
         others = [Trial(peer, trials.fit, given | {"system": peer}, repeats=1) for peer in peers]
-        return Comparison(work, title, ours, others)
+        if not peers:
+            arguments = given | {"scratch": str(settings.scratch)}
+            others = [Trial(release.RELEASE, release.fit, arguments)]
+        threads = Trial("two threads", trials.fit, ours.arguments)
+        return Comparison(work, title, ours, others, patience, [threads] * (work == "Shape"))
 
     public = ["covertype"] * ("LOWRANK_DATA" in os.environ)
     for name in SHAPES:
         peers = [LIBLINEAR] if name.startswith("linear") else [INTELEX]
-        peers += [SKLEARN] * ("00 classes" in name)
-        if name != "covertype" or public:
-            for work in ("Shape on ranks", "Shape on threads"):
-                yield versus(work, name, name, [] if name == "covertype" else peers)
+        if name != "covertype":
+            yield versus("Shape", name, name, [SKLEARN] * ("00 classes" in name) + peers, PATIENCE)
+        elif public:
+            yield versus("Shape", name, name, [], RELEASE_PATIENCE)
+    for name in SPEED_SUITE if public else ():
+        yield versus("Beside the release", name, name, [], 0)
     for number in range(RANDOM_SHAPES):
         shape = random_shape(settings.seed, number)
-        peers = [INTELEX, SKLEARN]
+        peers = [INTELEX] * (shape.kind != "one-class") + [SKLEARN]
         if shape.kernel == "linear" and shape.kind != "one-class":
             peers = [LIBLINEAR]
-        yield versus("Random shape", f"random {number}", f"{number}: {shape}", peers)
+        yield versus(
+            "Random shape", f"random {number}", f"{number}: {shape}", peers, RANDOM_PATIENCE
+        )
     for name in ["generated", *public]:
         given = {"name": name, "seed": settings.seed}
         many, one = (
