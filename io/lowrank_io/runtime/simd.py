@@ -1,11 +1,12 @@
 """Vectors of floats for compiled loops. LLVM splits one to suit the processor's registers.
 
-A vector combines with a vector, or with a scalar of its type, by +, − and ×. Everything here is for
-compiled code only.
+A vector combines with a vector, or with a scalar of its type, by +, −, × and /. Everything here is
+for compiled code only.
 """
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 I32 = ir.IntType(32)
+TAGS = 2**12
 
 
 class Vector(types.Type):
@@ -84,13 +86,18 @@ def _define(operation: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
 
 
 def maximum(a: Any, b: Any) -> Any:
-    """The larger in each lane."""
+    """The larger in each lane; `a` where `b` is NaN."""
+
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", b, a), b, a)
 
 
 _define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
 _define(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=["contract"]))
 _define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
-_define(maximum, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a))
+_define(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
+_define(maximum, _larger)
 
 
 @intrinsic
@@ -112,18 +119,50 @@ def prefetch(typing: Any, array: Any, start: Any) -> Any:
     return types.void(array, types.intp), emit
 
 
+def _folded(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    while (half := vector.type.count // 2) > 0:
+        low, high = (ir.VectorType(I32, half)([*range(s, s + half)]) for s in (0, half))
+        vector = combine(*(builder.shuffle_vector(vector, vector, m) for m in (low, high)))
+    return builder.extract_element(vector, I32(0))
+
+
 @intrinsic
 def total(typing: Any, x: Any) -> Any:
     """The sum of the lanes, in an order that no processor changes."""
+    return x.dtype(x), lambda _, builder, __, values: _folded(builder, values[0], builder.fadd)
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        sums = values[0]
-        while (half := sums.type.count // 2) > 0:
-            low, high = (ir.VectorType(I32, half)([*range(s, s + half)]) for s in (0, half))
-            sums = builder.fadd(*(builder.shuffle_vector(sums, sums, m) for m in (low, high)))
-        return builder.extract_element(sums, I32(0))
 
-    return x.dtype(x), emit
+@intrinsic
+def largest(typing: Any, x: Any) -> Any:
+    return x.dtype(x), lambda _, b, __, values: _folded(b, values[0], partial(_larger, b))
+
+
+@intrinsic
+def tagged(typing: Any, x: Any, first: Any) -> Any:
+    """Put each lane's index, under TAGS, in its lowest bits, so that a maximum finds its place.
+
+    `first` is a multiple of the lanes. An infinity may become NaN.
+    """
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        integer = ir.IntType(x.dtype.bitwidth)
+        bits = ir.VectorType(integer, x.lanes)
+        start = _repeat(builder, builder.trunc(values[1], integer), x.lanes)
+        high = builder.and_(builder.bitcast(values[0], bits), bits([-TAGS] * x.lanes))
+        tags = builder.or_(start, bits([*range(x.lanes)]))
+        return builder.bitcast(builder.or_(high, tags), values[0].type)
+
+    return x(x, types.intp), emit
+
+
+@intrinsic
+def tag_of(typing: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        integer = ir.IntType(value.bitwidth)
+        tag = builder.and_(builder.bitcast(values[0], integer), integer(TAGS - 1))
+        return builder.zext(tag, context.get_value_type(types.intp))
+
+    return types.intp(value), emit
 
 
 @intrinsic

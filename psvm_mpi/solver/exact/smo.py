@@ -11,10 +11,10 @@ import numpy as np
 
 from lowrank_io.arrays import Array
 from lowrank_io.runtime.jit import compiled
+from lowrank_io.runtime.simd import TAGS, largest, maximum, of_width, store, tag_of, tagged
 
-# An index rides in the low bits of its float32 score, so that argmax is a vectorised integer max.
-LARGEST_SET = 2**12
-INDEX_MASK = LARGEST_SET - 1
+LARGEST_SET, LANES = TAGS, 16
+load, splat = of_width(LANES)
 LEAST_CURVATURE = 1e-12
 # A row at a bound is settled if its slope is this share of the gap clear of the bias. Once enough
 # are, the others are solved alone until the gap is down to SUBSET_GAP of itself.
@@ -67,13 +67,6 @@ def bias_from(free: Array, highest: Array) -> float:
     return total / max(1, ends)
 
 
-@compiled(inline="always")
-def _key(score: float, index: int) -> np.int32:
-    bits = np.float32(score).view(np.int32)
-    ordered = np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
-    return np.int32((ordered & ~INDEX_MASK) | index)
-
-
 @compiled(fastmath={"contract"})
 def optimise(
     K: Array, variables: Any, epsilon: float, bias: float, tolerance: float, steps: int
@@ -85,7 +78,7 @@ def optimise(
     """
     start, residual, lower, upper = variables
     # K's padding counts as rows that cannot move, so that the vector loops have no remainder.
-    beta, size, real = start.copy(), -(-len(start) // PADDING) * PADDING, K.dtype.type
+    beta, size, real = start.copy(), -(-len(start) // LANES) * LANES, K.dtype.type
     r, up, low, diagonal = np.zeros((4, size), K.dtype)
     up[:], low[:] = -np.inf, np.inf
     for k in range(len(beta)):
@@ -94,31 +87,33 @@ def optimise(
 
     i = j = 0
     move = shift = real(0)
+    flat, width, zero = K.reshape(-1), K.shape[1], splat(real(0))
     for step in range(steps + 1):
-        best, Ki, Kj = np.int32(-(2**31)), K[i], K[j]
-        for k in range(size):
-            r[k] -= move * (Ki[k] - Kj[k]) + shift
-            best = max(best, _key(r[k] + up[k], k))
+        best = splat(real(-np.inf))
+        for k in range(0, size, LANES):
+            fall = move * (load(flat, i * width + k) - load(flat, j * width + k)) + shift
+            now = load(r, k) - fall
+            store(r, k, now)
+            best = maximum(best, tagged(now + load(up, k), k))
         bias += shift
-        i = min(int(best & INDEX_MASK), len(beta) - 1)
-        top, Ki, own = r[i] + up[i], K[i], diagonal[i]
+        i = min(tag_of(largest(best)), len(beta) - 1)
+        top, own = r[i] + up[i], diagonal[i]
 
-        best = widest = np.int32(0)
-        for k in range(size):
-            gain = max(top - (r[k] + low[k]), real(0))
-            curvature = max(own + diagonal[k] - real(2) * Ki[k], real(LEAST_CURVATURE))
-            score = np.float32(gain * gain / curvature).view(np.int32)
-            best = max(best, np.int32((score & ~INDEX_MASK) | k))
-            widest = max(widest, np.float32(gain).view(np.int32))
-        j = int(best & INDEX_MASK)
+        best = widest = zero
+        for k in range(0, size, LANES):
+            gains = maximum(zero, top - (load(r, k) + load(low, k)))
+            curvatures = own + load(diagonal, k) - real(2) * load(flat, i * width + k)
+            scores = gains * gains / maximum(splat(real(LEAST_CURVATURE)), curvatures)
+            best, widest = maximum(best, tagged(scores, k)), maximum(widest, gains)
+        j = tag_of(largest(best))
         gain = top - (r[j] + low[j])
-        if step == steps or not gain > 0 or np.int32(widest).view(np.float32) < tolerance:
+        if step == steps or not gain > 0 or largest(widest) < tolerance:
             return beta, bias, step
 
         # A step stops at zero, where ε changes sign.
         ceiling = 0.0 if beta[i] < 0 else upper[i]
         floor = 0.0 if beta[j] > 0 else lower[j]
-        curvature = max(own + diagonal[j] - real(2) * Ki[j], real(LEAST_CURVATURE))
+        curvature = max(own + diagonal[j] - real(2) * K[i, j], real(LEAST_CURVATURE))
         length = min(np.float64(gain) / curvature, ceiling - beta[i], beta[j] - floor)
         reach = length + CRUMB * (abs(beta[i]) + abs(beta[j]) + length)
         beta[i] = ceiling if reach >= ceiling - beta[i] else beta[i] + length
