@@ -8,12 +8,12 @@ from lowrank_io.arrays import Array
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.runtime.jit import compiled
+from lowrank_io.runtime.routing import Routing
 from mf_mpi.data.by_user import History, by_user
 from mf_mpi.data.events import events_by_user
 from mf_mpi.data.ids import Ids
 from mf_mpi.data.rating_columns import Reading
 from mf_mpi.data.ratings import Ratings
-from mf_mpi.data.routing import Routing
 from mf_mpi.data.times import in_days
 
 # The rows as read, their copy sorted by user, and what arrives from the other ranks.
@@ -109,7 +109,7 @@ def _outdated(history: History, user: Array, item: Array, time: Array) -> Array:
 
     The last line of the others is then the latest. A row with no time is older than any with one.
     """
-    routing = Routing(history.comm, history.bounds, user)
+    routing = Routing.by_range(history.comm, history.bounds, user)
     pairs = routing.to_owners(user.astype(np.int64) * history.item_count + item)
     order, outdated = pairs.argsort(kind="stable"), np.empty(len(pairs), bool)
     times = routing.to_owners(time)[order]

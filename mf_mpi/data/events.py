@@ -10,9 +10,9 @@ from lowrank_io.csr import offsets
 from lowrank_io.job import Job
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.jit import compiled
+from lowrank_io.runtime.routing import Routing
 from lowrank_io.storage.checkpoint_file import fingerprint
 from mf_mpi.data.by_user import History, count, rank_bounds, user_edges
-from mf_mpi.data.routing import Routing
 
 # A sum that is this share of its terms is the rounding of a purchase and its return.
 CANCELLED = 1e-6
@@ -94,7 +94,10 @@ def _sorted(
     comm: Comm, users: Array, entries: dict[str, Array], edges: Array, item_count: int
 ) -> Events:
     bounds = rank_bounds(edges, comm.size)
-    routing, (first, stop) = Routing(comm, bounds, users), bounds[comm.rank : comm.rank + 2]
+    routing, (first, stop) = (
+        Routing.by_range(comm, bounds, users),
+        bounds[comm.rank : comm.rank + 2],
+    )
     rows = (routing.to_owners(users) - first).astype(np.int32)
     starts = offsets(count(rows, stop - first))
     order = _stable_order(rows, starts[:-1].copy())

@@ -17,8 +17,8 @@ from lowrank_io.arrays import Array, tiles
 from lowrank_io.csr import offsets
 from lowrank_io.job import Job
 from lowrank_io.runtime.jit import compiled
+from lowrank_io.runtime.routing import Routing
 from mf_mpi.data.by_user import History, count
-from mf_mpi.data.routing import Routing
 from mf_mpi.model.model import Model
 
 # The similarities in one batch. Each takes 16 bytes; more save passes over the ratings.
@@ -53,7 +53,7 @@ class Neighbours:
         """
         job, history, options = self._job, self._history, self._options
         rows, targets = (items, users) if options.user_based else (users, items)
-        routing = Routing(job.comm, history.bounds, rows)
+        routing = Routing.by_range(job.comm, history.bounds, rows)
         rows, targets = routing.to_owners(rows) - history.users.start, routing.to_owners(targets)
         counts = count(targets, history.item_count)
         wanted = np.flatnonzero(job.comm.sum(counts))

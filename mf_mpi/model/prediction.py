@@ -5,9 +5,9 @@ import numpy as np
 from lowrank_io.arrays import Array
 from lowrank_io.job import Job
 from lowrank_io.runtime.jit import REORDER, compiled
+from lowrank_io.runtime.routing import Routing
 from mf_mpi.data.by_user import RATINGS_PER_THREAD
 from mf_mpi.data.ratings import Ratings
-from mf_mpi.data.routing import Routing
 from mf_mpi.model.model import Model
 from mf_mpi.model.neighbours import Neighbours
 
@@ -31,7 +31,7 @@ def warn_of_unknown(job: Job, model: Model, unknown: int, rows: int) -> None:
 
 def predict(job: Job, model: Model, users: Array, items: Array) -> tuple[Array, Array]:
     """Return each local pair's prediction and whether it is known; −1 is no code. Collective."""
-    factors, routing = model.factors, Routing(job.comm, model.bounds, users)
+    factors, routing = model.factors, Routing.by_range(job.comm, model.bounds, users)
     users, items = routing.to_owners(users), routing.to_owners(items)
     estimates, known = np.empty(len(users), np.float32), np.empty(len(users), bool)
     origin = model.origin

@@ -10,8 +10,8 @@ from lowrank_io.arrays import Array, tiles
 from lowrank_io.errors import InputError, did_you_mean
 from lowrank_io.job import Job
 from lowrank_io.runtime.jit import compiled
+from lowrank_io.runtime.routing import Routing
 from mf_mpi.data.events import Events
-from mf_mpi.data.routing import Routing
 from mf_mpi.model.explanations import REASONS, explain_users
 from mf_mpi.model.model import Model
 from mf_mpi.model.neighbours import Neighbours
@@ -104,7 +104,7 @@ def recommend(
         user_ids, users = model.users.texts[own], np.arange(own.start, own.stop)
     else:
         codes = model.users.codes(user_ids)
-        routing = Routing(job.comm, model.bounds, codes)
+        routing = Routing.by_range(job.comm, model.bounds, codes)
         users = routing.to_owners(codes)
     top, known = best_items(job, model, users, request)
     if explain:

@@ -9,13 +9,13 @@ import numpy as np
 from lowrank_io.arrays import Array
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
+from lowrank_io.runtime.routing import redistribute
 from lowrank_io.storage.checkpoint import Checkpoint
 from lowrank_io.storage.hdf5 import Shard, Tree, read_rows
 from mf_mpi.als.links import item_links
 from mf_mpi.als.search import TRIAL_FACTORS, choose_settings
 from mf_mpi.als.sweeps import Problem, Sweeps
 from mf_mpi.data.events import Events
-from mf_mpi.data.routing import redistribute
 from mf_mpi.model.event_terms import EventTerms, trend_of
 from mf_mpi.model.factors import Factors
 from mf_mpi.options import Options

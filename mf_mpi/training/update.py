@@ -14,12 +14,12 @@ import numpy as np
 from lowrank_io.arrays import Array
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
+from lowrank_io.runtime.routing import redistribute
 from lowrank_io.storage.checkpoint import Checkpoint
 from mf_mpi.data.by_user import History, by_user
 from mf_mpi.data.dataset import Dataset, lined_up
 from mf_mpi.data.events import Events
 from mf_mpi.data.ratings import Ratings
-from mf_mpi.data.routing import redistribute
 from mf_mpi.data.scale import Scale, extremes, tamed
 from mf_mpi.dsgd.descent import Descent
 from mf_mpi.dsgd.problem import Problem

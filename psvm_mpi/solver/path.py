@@ -10,9 +10,9 @@ from lowrank_io.arrays import Array
 from lowrank_io.job import Job
 from lowrank_io.storage.checkpoint import Checkpoint
 from lowrank_io.storage.hdf5 import Tree
-from psvm_mpi.kernel.definitions import Kernel
+from psvm_mpi.kernel.definitions import Kernel, evenly_spaced
 from psvm_mpi.kernel.matrix import KernelMatrix
-from psvm_mpi.kernel.rows import Rows
+from psvm_mpi.kernel.rows import Rows, allgather_rows
 from psvm_mpi.options import Options
 from psvm_mpi.solver.exact.stage import Refiner, Start
 from psvm_mpi.solver.linear.coordinates import solve_by_coordinates
@@ -20,12 +20,13 @@ from psvm_mpi.solver.linear.proximal import solve_proximally
 from psvm_mpi.solver.low_rank.approximate import solve_approximately
 from psvm_mpi.solver.low_rank.growth import Growth
 from psvm_mpi.solver.low_rank.stages import Stages
-from psvm_mpi.solver.plan import Instance, Plan
+from psvm_mpi.solver.plan import Instance, Plan, thresholds_given
 from psvm_mpi.solver.problem import Problem
-from psvm_mpi.solver.route import LINEAR, Route, choose_route
+from psvm_mpi.solver.route import Route, choose_route
 from psvm_mpi.solver.solution import Solution, pack, unpack, without_factor
 
 START_GAP = 2e-3  # of the objective; a stored factor gets less, by its roughness
+DENSITY_ROWS = 512
 
 
 def solve_path(
@@ -53,7 +54,7 @@ def solve_path(
             solution = solve_approximately(instance)
             solution.figures["route"] = route.name
             return pack([solution])
-        if not refiner or (route.name == LINEAR and not route.start_rank):
+        if not refiner or route.by_linear_solver:
             plan.require(job, 0, stored=False)
             refiner = Refiner(job, matrix, ids, plan, _start(instance, route))
         return pack([refiner.solve(instance.problem, part)])
@@ -67,13 +68,14 @@ def _start(instance: Instance, route: Route) -> Start:
     saved = instance.checkpoint.saved_rows(instance.ids)
     if "beta" in saved or not p:
         figures = saved.get("figures") or _without_factor(instance, route)
-        start = Start(figures, saved.get("beta", np.zeros(len(instance.ids))), problem.target)
-        return _linear(instance, start) if route.name == LINEAR and not p else start
+        errors = _sparseness(instance) if problem.fill else problem.target
+        start = Start(figures, saved.get("beta", np.zeros(len(instance.ids))), errors)
+        return _linear(instance, start) if route.by_linear_solver else start
     if plan.stores(p):
         stages = Stages(instance, p)
         roughness = instance.job.comm.sum(problem.cost @ stages.factor.residual) / plan.rows
         gap = START_GAP * np.clip(roughness, 5e-5, 0.5)
-        solution = stages.solve(0.0 if plan.thresholds_given else gap, ridge=1.0)
+        solution = stages.solve(0.0 if thresholds_given(plan.options) else gap, ridge=1.0)
         beta = _rounded(instance, solution.beta, solution.errors, 1.5 * math.sqrt(gap))
     else:
         growth = Growth(instance)
@@ -86,6 +88,15 @@ def _start(instance: Instance, route: Route) -> Start:
 def _without_factor(instance: Instance, route: Route) -> dict[str, Any]:
     diagonal = instance.matrix.kernel.diagonal(instance.matrix.rows)
     return without_factor(route.name, instance.job.comm.sum(float(diagonal.sum())))
+
+
+def _sparseness(instance: Instance) -> Array:
+    """Return minus each row's kernel sum over a sample: one class's support has the highest."""
+    comm, matrix = instance.job.comm, instance.matrix
+    sample = evenly_spaced(comm, len(matrix), DENSITY_ROWS)
+    points, weights = allgather_rows(comm, matrix.rows.take(sample), instance.problem.upper[sample])
+    matrix.add_product(points, -weights, sums := np.zeros(len(matrix)))
+    return sums - comm.sum(sums.sum()) / instance.plan.rows
 
 
 def _linear(instance: Instance, start: Start) -> Start:

@@ -59,10 +59,6 @@ class Plan:
         )  # fmt: skip
 
     @property
-    def thresholds_given(self) -> bool:
-        return thresholds_given(self.options)
-
-    @property
     def factored_whole(self) -> bool:
         options = self.options
         return (
@@ -90,7 +86,7 @@ class Plan:
 
     def stores(self, p: int) -> bool:
         """Whether H is stored and solved to the thresholds, or computed as needed."""
-        return self.small(p) or self.thresholds_given or self.factored_whole
+        return self.small(p) or thresholds_given(self.options) or self.factored_whole
 
     def pool(self, p: int) -> float:
         """Return the number of rows that a computed factor's pivots are chosen from."""

@@ -35,6 +35,10 @@ class Route:
     refined: bool
     start_rank: int = 0  # of the factor that stage 3 starts from
 
+    @property
+    def by_linear_solver(self) -> bool:
+        return self.name == LINEAR and not self.start_rank
+
 
 @dataclass(frozen=True)
 class Pilot:

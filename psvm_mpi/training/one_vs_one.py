@@ -31,6 +31,7 @@ from psvm_mpi.solver.solution import Solution, pack, unpack
 SMALL_PAIR_ROWS, SMALL_PAIR_BYTES = 20_000, 64 * 2**20
 SMALL_PAIRS_PER_WAVE = 4  # what a rank takes at once, counted in the largest small pairs
 BAND_LOAD = 0.25  # of its rows: neighbouring tasks share bands
+LINEAR_CLASS = 512  # rows; the linear solver takes longer to start than SMO on smaller classes
 KEPT_BLOCKS = 1 / 8  # of a rank's memory
 
 Pair = tuple[int, int]
@@ -71,7 +72,7 @@ class OneAgainstOne:
         sizes = job.comm.sum(np.bincount(targets.labels, minlength=self.classes))
         row_bytes = job.comm.sum(rows.nbytes) / sizes.sum()
         limit = min(SMALL_PAIR_ROWS, SMALL_PAIR_BYTES / row_bytes)
-        tasks = self._tasks(sizes)
+        tasks = self._tasks(sizes, rows.width)
         small = [task for task in tasks if task.banded or task.load <= limit]
         large = [task for task in tasks if not task.banded and task.load > limit]
 
@@ -95,9 +96,11 @@ class OneAgainstOne:
                 advance(done / len(tasks), "")
         return _joined(paths)
 
-    def _tasks(self, sizes: Array) -> list[Task]:
+    def _tasks(self, sizes: Array, width: int) -> list[Task]:
         exact_alone = self.options.refine != "off" and not stages_asked(self.options)
-        bands = [tuple(band) for band in bands_of(sizes)] if exact_alone else []
+        # SMO crawls on a linear kernel whose rows outnumber its features.
+        largest = max(width, LINEAR_CLASS) if self.kernel.name == "linear" else sizes.max()
+        bands = [tuple(band) for band in bands_of(sizes, largest)] if exact_alone else []
         tasks = [
             Task(first, second, True, BAND_LOAD * sizes[[*first, *second]].sum())
             for first, second in itertools.combinations_with_replacement(bands, 2)

@@ -10,6 +10,7 @@ import numpy as np
 from lowrank_io.arrays import Array
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.keyed_random import hashed
+from lowrank_io.runtime.routing import Routing, placed
 from psvm_mpi.kernel.definitions import evenly_spaced
 from psvm_mpi.kernel.locality import MOST_COLUMNS, order_by_locality
 from psvm_mpi.kernel.loops import POLYNOMIAL
@@ -27,15 +28,13 @@ class Arrangement:
     def __init__(self, comm: Comm, matrix: KernelMatrix) -> None:
         first, size = comm.span(len(matrix))
         worthwhile, rows = size > WHOLE_SET and matrix.kernel.name != "linear", matrix.rows
-        self._comm, self._dealt, self._order = comm, None, None
+        self._dealt, self._order = Routing(Comm(), np.empty(0, int)), None
         if worthwhile and comm.size > 1:
             places = first + np.arange(len(rows))
             turns = (hashed(places // comm.size, DEAL_STREAM) % np.uint64(comm.size)).astype(int)
-            owners = (places + turns) % comm.size
-            self._dealt = np.argsort(owners.astype(np.min_scalar_type(comm.size)), kind="stable")
-            self._sent = np.bincount(owners, minlength=comm.size)
-            self._received = comm.exchange(owners[self._dealt], self._sent)[1]
-            (rows,) = exchange_rows(comm, rows.take(self._dealt), self._sent)
+            self._dealt = Routing(comm, (places + turns) % comm.size)
+            order, counts = self._dealt.plan
+            (rows,) = exchange_rows(comm, rows.take(order), counts)
         self.local = worthwhile and _mostly_far_apart(comm, matrix)
         if self.local:
             self._order = order_by_locality(rows)
@@ -44,22 +43,12 @@ class Arrangement:
 
     def forward(self, values: Array) -> Array:
         """Move values that belong to the rows as they were given."""
-        if self._dealt is not None:
-            values = self._comm.exchange(values[self._dealt], self._sent)[0]
+        values = self._dealt.to_owners(values)
         return values if self._order is None else values[self._order]
 
     def back(self, values: Array) -> Array:
-        if self._order is not None:
-            values = _placed(values, self._order)
-        if self._dealt is not None:
-            values = _placed(self._comm.exchange(values, self._received)[0], self._dealt)
-        return values
-
-
-def _placed(values: Array, places: Array) -> Array:
-    result = np.empty_like(values)
-    result[places] = values
-    return result
+        values = values if self._order is None else placed(values, self._order)
+        return self._dealt.from_owners(values)
 
 
 def _mostly_far_apart(comm: Comm, matrix: KernelMatrix) -> bool:

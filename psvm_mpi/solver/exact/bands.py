@@ -21,11 +21,11 @@ STEPS = 20_000, 30  # for a pair, and for each of its rows; a harder one is left
 OUTCOME = np.dtype([("bias", float), ("gap", float), ("steps", int), ("objective", float)])
 
 
-def bands_of(sizes: Array) -> list[list[int]]:
-    """Group the small classes, in order."""
+def bands_of(sizes: Array, largest: int) -> list[list[int]]:
+    """Group the classes of at most `largest` rows, in order."""
     bands: list[list[int]] = []
     room = -1
-    for code in np.flatnonzero(sizes <= LARGEST_CLASS).tolist():
+    for code in np.flatnonzero(sizes <= min(largest, LARGEST_CLASS)).tolist():
         if sizes[code] > room:
             bands.append([])
             room = BAND_ROWS

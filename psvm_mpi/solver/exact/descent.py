@@ -74,7 +74,7 @@ class Refinement:
         self.gap, self.rounds, self.steps = np.inf, 0, 0
         self._report: Report = lambda _: None
         self._most_sets = max(comm.sum(matrix.threads.count), NEIGHBOURHOODS)
-        self._workers = Workers(comm, problem.epsilon, local, rough)
+        self._workers = Workers(comm, problem.epsilon, local, rough, self._work)
         self._all_costs, self._travelled = comm.sum(problem.cost.sum()), 0.0
 
     def move_to(self, beta: Array, report: Report) -> None:

@@ -1,7 +1,7 @@
 """Solving a round's working sets by SMO, each on a thread of one rank.
 
-Communication: an exchange of the members, an allreduce of three numbers, and a gather of the rows
-that moved.
+Communication, for one set: a gather of its members to all ranks, and a broadcast of their β. For
+many: an exchange of the members, an allreduce of three numbers, and a gather of those that moved.
 """
 
 from dataclasses import dataclass
@@ -18,8 +18,9 @@ from psvm_mpi.kernel.rows import Rows, allgather_rows, exchange_rows
 from psvm_mpi.solver.exact import smo
 from psvm_mpi.solver.exact.choice import Sets
 
-STEPS, WHOLE_STEPS = 4, 64  # for each member
+STEPS, WHOLE_STEPS = 16, 64  # for each member
 LEAST_GAP = 0.5  # of the tolerance, for a set among other rows
+SHARED_FROM_WORK = 64  # multiplications a value, from which all ranks compute one set's kernel
 
 
 class Variables(NamedTuple):
@@ -46,50 +47,45 @@ class Moves(NamedTuple):
     steps: int
 
 
+class Aim(NamedTuple):
+    bias: float  # a guess
+    tolerance: float
+    gap_share: float  # as in `Sets`
+
+
 @dataclass
 class Workers:
     comm: Comm
     epsilon: float
     local: bool  # products skip far tiles, so moved rows are wanted in order of locality
     rough: bool  # float32 is good enough to propose a step
+    work: float  # multiplications a kernel value
 
     def solve(
         self, matrix: KernelMatrix, variables: Variables, sets: Sets, bias: float, tolerance: float
     ) -> Moves:
-        """`bias` is a guess. Collective."""
-        comm, owners = self.comm, sets.homes % self.comm.size
-        order = np.argsort(owners, kind="stable")
-        members = sets.members[order]
+        """Collective."""
+        comm, members, aim = self.comm, sets.members, Aim(bias, tolerance, sets.gap_share)
+        if sets.number == 1:
+            return self._solve_one(matrix, variables, members, aim)
+        owners = sets.homes % comm.size
+        order, counts = np.argsort(owners, kind="stable"), np.bincount(owners, minlength=comm.size)
+        members = members[order]
         points, homes, names, *fields = exchange_rows(
-            comm, matrix.rows.take(members), np.bincount(owners, minlength=comm.size),
+            comm, matrix.rows.take(members), counts,
             sets.homes[order], members * comm.size + comm.rank, *variables.take(members),
         )  # fmt: skip
         given, mine = Variables(*fields), range(comm.rank, sets.number, comm.size)
         threads, beta = matrix.threads if len(mine) == 1 else Threads(), given.beta.copy()
 
         def solve_set(home: int) -> tuple[Array, Array]:
-            chosen = np.flatnonzero(homes == home)
-            if len(chosen) > smo.LARGEST_SET:  # on thousands of ranks, each of which offers a few
-                worst = (-smo.slopes(*given.take(chosen), self.epsilon)).argsort(axis=1)
-                chosen = chosen[np.unique(worst[:, : smo.LARGEST_SET // 2])]
-            if self.local:
-                chosen = chosen[order_by_locality(points.take(chosen))]
-            own, rows = given.take(chosen), points.take(chosen)
-            gap = smo.bias_evidence(*own, self.epsilon)[1].sum()
-            if not gap > LEAST_GAP * tolerance:
+            chosen = self._arranged(points, given, np.flatnonzero(homes == home))
+            own = given.take(chosen)
+            if not self._unsolved(own, aim):
                 return chosen[:0], np.zeros(3)
-            rows = matrix.kernel.in_precision(rows, np.float32) if self.rough else rows
-            problem = (
-                KernelMatrix(matrix.kernel, rows, threads).values(rows),
-                tuple(own),
-                self.epsilon,
-            )
-            if sets.gap_share:
-                limits = max(LEAST_GAP * tolerance, sets.gap_share * gap), STEPS * len(chosen)
-                beta[chosen], better, steps = smo.optimise(*problem, bias, *limits)
-            else:
-                limits = tolerance, WHOLE_STEPS * smo.LARGEST_SET // 2
-                beta[chosen], better, steps, _ = smo.solve(*problem, bias, *limits)
+            rows = self._stepping(matrix, points.take(chosen))
+            K = KernelMatrix(matrix.kernel, rows, threads).values(rows)
+            beta[chosen], better, steps = self._improved(K, own, aim)
             return chosen[beta[chosen] != own.beta], np.array([1, better, steps])
 
         results = [(members[:0], np.zeros(3)), *matrix.threads.map(solve_set, mine)]
@@ -99,3 +95,52 @@ class Workers:
             comm, points.take(moved), names[moved], beta[moved], (beta - given.beta)[moved]
         )
         return Moves(points, names, beta, change, biases / solved if solved else bias, int(steps))
+
+    def _solve_one(
+        self, matrix: KernelMatrix, variables: Variables, members: Array, aim: Aim
+    ) -> Moves:
+        comm = self.comm
+        points, names, *fields = allgather_rows(
+            comm,
+            matrix.rows.take(members),
+            members * comm.size + comm.rank,
+            *variables.take(members),
+        )
+        chosen = self._arranged(points, Variables(*fields), np.arange(len(names)))
+        given = Variables(*fields).take(chosen)
+        result = given.beta, aim.bias, 0
+        if self._unsolved(given, aim):
+            shared = self.work > SHARED_FROM_WORK
+            if shared or comm.rank == 0:
+                rows = self._stepping(matrix, points.take(chosen))
+                K = matrix.on(rows).values(rows[comm.block(len(rows))] if shared else rows)
+            if shared:
+                K = comm.exchange(K, len(K) * (np.arange(comm.size) == 0))[0]
+            result = comm.broadcast(self._improved(K, given, aim) if comm.rank == 0 else result)
+        beta, bias, steps = result
+        moved = np.flatnonzero(beta != given.beta)
+        change, beta, moved = (beta - given.beta)[moved], beta[moved], chosen[moved]
+        return Moves(points.take(moved), names[moved], beta, change, bias, steps)
+
+    def _arranged(self, points: Rows, given: Variables, chosen: Array) -> Array:
+        if len(chosen) > smo.LARGEST_SET:  # on thousands of ranks, each of which offers a few
+            worst = (-smo.slopes(*given.take(chosen), self.epsilon)).argsort(axis=1)
+            chosen = chosen[np.unique(worst[:, : smo.LARGEST_SET // 2])]
+        return chosen[order_by_locality(points.take(chosen))] if self.local else chosen
+
+    def _stepping(self, matrix: KernelMatrix, rows: Rows) -> Rows:
+        return matrix.kernel.in_precision(rows, np.float32) if self.rough else rows
+
+    def _gap(self, own: Variables) -> float:
+        return smo.bias_evidence(*own, self.epsilon)[1].sum()
+
+    def _unsolved(self, own: Variables, aim: Aim) -> bool:
+        return self._gap(own) > LEAST_GAP * aim.tolerance
+
+    def _improved(self, K: Array, own: Variables, aim: Aim) -> tuple[Array, float, int]:
+        """Return a set's new β, a better bias, and the steps taken. Local."""
+        problem = K, tuple(own), self.epsilon, aim.bias
+        if not aim.gap_share:
+            return smo.solve(*problem, aim.tolerance, WHOLE_STEPS * smo.LARGEST_SET // 2)[:3]
+        gap = max(LEAST_GAP * aim.tolerance, aim.gap_share * self._gap(own))
+        return smo.optimise(*problem, gap, STEPS * len(own.beta))

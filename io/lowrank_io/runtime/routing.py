@@ -1,0 +1,56 @@
+"""Moving rows to the ranks that own them, and answers back."""
+
+import numpy as np
+
+from lowrank_io.arrays import Array
+from lowrank_io.runtime.comm import Comm
+
+
+class Routing:
+    """All methods are collective. Rows arrive by sender, and in each sender's order."""
+
+    def __init__(self, comm: Comm, owners: Array) -> None:
+        """`owners` has a rank for each local row."""
+        self._comm = comm
+        if comm.size > 1:
+            self._order = owners.astype(np.min_scalar_type(comm.size)).argsort(kind="stable")
+            self._sent = np.bincount(owners, minlength=comm.size)
+            self._received, _ = comm.exchange(self._sent, [1] * comm.size)
+
+    @classmethod
+    def by_range(cls, comm: Comm, bounds: Array, numbers: Array) -> "Routing":
+        """Rank r owns the numbers from bounds[r] to bounds[r + 1]. A row of −1 stays here."""
+        if comm.size == 1:
+            return cls(comm, numbers)
+        return cls(
+            comm, np.where(numbers < 0, comm.rank, bounds.searchsorted(numbers, "right") - 1)
+        )
+
+    @property
+    def plan(self) -> tuple[Array, Array]:
+        """The order in which rows leave, and how many go to each rank."""
+        return self._order, self._sent
+
+    def to_owners(self, rows: Array) -> Array:
+        if self._comm.size == 1:
+            return rows
+        return self._comm.exchange(rows[self._order], self._sent)[0]
+
+    def from_owners(self, answers: Array) -> Array:
+        """Return one answer for each delivered row to the rank and the place that it came from."""
+        if self._comm.size == 1:
+            return answers
+        return placed(self._comm.exchange(answers, self._received)[0], self._order)
+
+
+def placed(values: Array, places: Array) -> Array:
+    """Undo `values = original[places]`."""
+    result = np.empty_like(values)
+    result[places] = values
+    return result
+
+
+def redistribute(comm: Comm, rows: Array, bounds: Array) -> Array:
+    """Move rows that are spread in rank order, so that the ranks hold `bounds`. Collective."""
+    first, _ = comm.span(len(rows))
+    return comm.exchange(rows, np.diff(bounds.clip(first, first + len(rows))))[0]
