@@ -100,6 +100,13 @@ def launcher(ranks: int) -> list[str]:
     return [str(BIN / "mpiexec"), "-n", str(ranks)] if ranks else []
 
 
+def oversubscribed(*words: Any) -> str:
+    """Run one of our commands with a thread a rank, on any number of cores; return its output."""
+    environment = {name: value for name, value in os.environ.items() if name not in UNSET}
+    environment |= {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "OMP_NUM_THREADS": "1"}
+    return subprocess.check_output([*map(str, words), "--quiet"], env=environment, text=True)
+
+
 def timed(work: Callable[[], T]) -> tuple[float, T]:
     signal.setitimer(signal.ITIMER_REAL, float(os.environ.get(LIMIT, 0)))
     start = time.perf_counter()

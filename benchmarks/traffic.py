@@ -5,32 +5,25 @@ The ranks may outnumber the cores: processor time outside MPI is counted, not th
 
 import json
 import math
-import os
-import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import BIN, UNSET, launcher
+from benchmarks.harness import BIN, launcher, oversubscribed
+from benchmarks.scale_out import write_ratings
 
 MEASURED, MODELLED = (2, 4, 8, 16, 32), (32, 128, 1024)
 LATENCY, BANDWIDTH = 2e-6, 5e9  # seconds a hop, and bytes a second: a current cluster network
 WORK = {
     "psvm-mpi": (["--rows", 200_000], [], ("read", "icf", "ipm", "refine")),
     "mf-mpi": (
-        ["--users", 70_000, "--items", 10_000, "--ratings", 10**7],
+        [70_000, 10_000, 10**7],
         ["--n-epochs", 20, "--blocks", 128],
-        ("read", "partition", "descent"),
+        ("read", "partition", "descent", "write"),
     ),
 }
-
-
-def run(*words: Any) -> str:
-    environment = {name: value for name, value in os.environ.items() if name not in UNSET}
-    environment |= {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "OMP_NUM_THREADS": "1"}
-    return subprocess.check_output([*map(str, words), "--quiet"], env=environment, text=True)
 
 
 def counts(costs: list[dict[str, float]]) -> list[float]:
@@ -53,9 +46,12 @@ def model(measured: Any, ranks: int) -> tuple[float, float]:
 def main() -> None:
     tables = {}
     with tempfile.TemporaryDirectory() as scratch:
-        data, saved = Path(scratch, "data.h5"), Path(scratch, "model.h5")
+        saved = Path(scratch, "model.h5")
         for program, (shape, options, stages) in WORK.items():
-            run(BIN / program, "generate", data, *shape)
+            if program == "mf-mpi":
+                write_ratings(data := Path(scratch, "ratings.csv"), *shape)
+            else:
+                oversubscribed(BIN / program, "generate", data := Path(scratch, "rows.h5"), *shape)
             train = [
                 BIN / program,
                 "train",
@@ -67,7 +63,9 @@ def main() -> None:
                 *options,
                 "--json",
             ]
-            runs = [json.loads(run(*launcher(ranks), *train))["stages"] for ranks in MEASURED]
+            runs = [
+                json.loads(oversubscribed(*launcher(ranks), *train))["stages"] for ranks in MEASURED
+            ]
             tables |= {f"{program} {s}": np.array([counts(r[s]) for r in runs]) for s in stages}
 
     print("| Stage | Messages | MB | Work, s | Rank 0's extra, s |\n" + "| --- " * 5 + "|")

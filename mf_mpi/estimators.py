@@ -24,7 +24,7 @@ from lowrank_io.table.frame import Frame
 from lowrank_io.table.names import folded
 from mf_mpi import selection
 from mf_mpi.data.dataset import as_dataset
-from mf_mpi.data.ids import as_ids
+from mf_mpi.data.id_spelling import as_ids
 from mf_mpi.data.rating_columns import Reading
 from mf_mpi.data.ratings import Ratings, as_ratings
 from mf_mpi.model import metrics, ranking, single
@@ -52,6 +52,11 @@ def _fitted(path: str) -> Any:
     return property(attrgetter(f"model_.{path}"))
 
 
+def _gathered(name: str) -> Any:
+    """One row for each id. Collective if the model is spread."""
+    return property(lambda self: self.model_.comm.concatenate(getattr(self.model_.factors, name)))
+
+
 @dataclass(kw_only=True, repr=False, eq=False)
 class Recommender(CommonOptions, RatingColumns, Estimator):
     """Data is a frame, a DataFrame, a sparse matrix of users by items, or pairs with `y`."""
@@ -61,8 +66,8 @@ class Recommender(CommonOptions, RatingColumns, Estimator):
 
     user_ids_ = _fitted("users.texts")
     item_ids_ = _fitted("items.texts")
-    item_factors_ = _fitted("factors.item_factors")
-    item_bias_ = _fitted("factors.item_bias")
+    user_factors_, user_bias_ = _gathered("user_factors"), _gathered("user_bias")
+    item_factors_, item_bias_ = _gathered("item_factors"), _gathered("item_bias")
     global_mean_ = _fitted("scale.mean")
     offset_ = _fitted("factors.offset")
     summary_ = _fitted("summary")
@@ -99,8 +104,8 @@ class Recommender(CommonOptions, RatingColumns, Estimator):
             if not isinstance(X, Frame):
                 return job.comm.concatenate(estimates)
             ids = {
-                "user": _spell(pairs.user_ids, pairs.user),
-                "item": _spell(pairs.item_ids, pairs.item),
+                "user": _spell(*pairs.user_ids.spelled(pairs.user)),
+                "item": _spell(*pairs.item_ids.spelled(pairs.item)),
             }
             return Frame.from_columns(job.comm, ids | {"predict": estimates, "known": known})
 
@@ -126,8 +131,7 @@ class Recommender(CommonOptions, RatingColumns, Estimator):
                 lists = single.basket_lists(current, basket, request, explain, job.comm.rank == 0)
                 return _frame(job, lists)
             ids = None if users is None else as_ids(users)
-            part = None if ids is None else ids[job.comm.block(len(ids))]
-            return _frame(job, ranking.recommend(job, current, part, request, explain))
+            return _frame(job, ranking.recommend(job, current, ids, request, explain))
 
     def top(
         self, user: Any = None, n: int = 10, *, basket: Any = None, items: Any = None,
@@ -170,16 +174,6 @@ class Recommender(CommonOptions, RatingColumns, Estimator):
         check_is_fitted(self)
         with self._job(self.model_.comm if self.model_.comm.size > 1 else None) as job:
             self.model_.spread(job.comm).save(path, factors_only)
-
-    @property
-    def user_factors_(self) -> Array:
-        """One row for each of `user_ids_`. Collective if the model is spread."""
-        return self.model_.comm.concatenate(self.model_.factors.user_factors)
-
-    @property
-    def user_bias_(self) -> Array:
-        """Collective if the model is spread."""
-        return self.model_.comm.concatenate(self.model_.factors.user_bias)
 
     def _keep(self, trained: Model, spread: bool) -> None:
         self.model_ = trained if spread and trained.comm.size > 1 else trained.gathered()

@@ -25,3 +25,8 @@ def narrowed(values: Array) -> Array:
     wide = values.dtype.kind in "iu" and values.itemsize > 4
     fits = wide and values.min(initial=0) >= -(2**31) and values.max(initial=0) < 2**31
     return values.astype(np.int32) if fits else values
+
+
+def even_bounds(rows: int, parts: int) -> Array:
+    """Return where each `block` starts, and where the last one ends."""
+    return np.arange(parts + 1) * rows // parts

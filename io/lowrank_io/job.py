@@ -10,15 +10,17 @@ from typing import Any
 from lowrank_io.errors import InputError
 from lowrank_io.options import refuse_unused
 from lowrank_io.runtime.comm import Comm
+from lowrank_io.runtime.launcher import launched
 from lowrank_io.runtime.memory import (
     BASE_BYTES,
     format_size,
     memory_per_rank,
     parse_size,
     peak_bytes,
+    resident_bytes,
 )
 from lowrank_io.runtime.progress import Advance, Progress, Verbosity
-from lowrank_io.runtime.threads import Threads, single_threaded_blas, threads_per_rank
+from lowrank_io.runtime.threads import Threads, limit_polars, single_threaded_blas, threads_per_rank
 from lowrank_io.shared_options import RunOptions
 from lowrank_io.storage.checkpoint_file import CheckpointFile
 
@@ -43,6 +45,7 @@ class Job:
     checkpoint_file: CheckpointFile
     costs: dict[str, Cost] = field(default_factory=dict)
     started: float = field(default_factory=time.perf_counter)
+    resident_before: int = field(default_factory=resident_bytes)  # the caller's, not the job's
 
     @contextmanager
     def stage(self, name: str, title: str = "") -> Iterator[Advance]:
@@ -61,7 +64,16 @@ class Job:
     def subtask(self, comm: Comm | None = None) -> "Job":
         """Return a silent job with no checkpoint, for a fold or one rank's own work. Local."""
         comm = comm or self.comm
-        return Job(comm, self.threads, self.memory, Progress(), CheckpointFile(comm), self.costs)
+        quiet: dict[str, Any] = {"progress": Progress(), "checkpoint_file": CheckpointFile(comm)}
+        return dataclasses.replace(self, comm=comm, started=time.perf_counter(), **quiet)
+
+    def held(self) -> int:
+        """Return the bytes that this rank has taken for the job, beyond the interpreter. Local."""
+        return max(0, resident_bytes() - self.resident_before - BASE_BYTES // 2)
+
+    def require_more(self, need: float, purpose: str, remedy: str) -> None:
+        """Like `require_memory`, for arrays that come on top of what is `held`. Collective."""
+        self.require_memory(self.held() + need, purpose, remedy)
 
     def require_memory(self, need: float, purpose: str, remedy: str) -> None:
         """Refuse work whose arrays, `need` bytes on this rank, cannot fit. Collective."""
@@ -100,5 +112,7 @@ def start_job(
     memory = parse_size(options.memory) if options.memory else memory_per_rank(comm)
     progress = Progress(verbosity if comm.rank == 0 else Verbosity.SILENT)
     checkpoint = CheckpointFile(comm, options.checkpoint, options.checkpoint_interval)
+    if launched()[0] > 1:
+        limit_polars(threads)
     with single_threaded_blas():
         yield Job(comm, threads, memory, progress, checkpoint)

@@ -10,8 +10,9 @@ from lowrank_io.runtime.keyed_random import uniform
 from mf_mpi.als.sweeps import Problem, Solution
 from mf_mpi.data.events import Events
 from mf_mpi.data.times import quantiles
+from mf_mpi.model.event_terms import linked_to
 from mf_mpi.model.list_scores import judge
-from mf_mpi.model.top_k import TILE_ROWS, Linked, Seen, Top, top_of_product
+from mf_mpi.model.top_k import TILE_ROWS, Seen, Top, top_of_product
 from mf_mpi.streams import Stream
 
 # Every rank holds the events of about so many users. More judge more steadily, and take longer.
@@ -78,10 +79,7 @@ class HeldOut:
         seen = Seen(past.starts[:-1][rows], past.starts[1:][rows], past.items, bonus)
         items = solution.items * trend[:, None]
         bias = np.where(problem.item_counts, np.float32(0), -np.inf)
-        linked = None
-        if links:
-            weights = problem.weighting.weights(past, np.arange(len(past.items)))
-            linked = Linked(seen.starts, seen.stops, past.items, weights, links)
+        linked = linked_to(links, problem.weighting, past, np.arange(len(factors))[rows])
         lists = top_of_product(
             job.threads, factors[rows], items, bias, seen, LENGTH, linked
         ).columns

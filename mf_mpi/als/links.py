@@ -20,6 +20,7 @@ LINKS = 128
 MOST_PAIRS = 1000
 UNIT = 2**24
 SUMS_AT_ONCE = 2**25
+MEMORY_PER_SUM = 256  # a fifth of it is used, if every item has a link to every other
 
 
 def item_links(job: Job, problem: Problem, factors: Array) -> Top:
@@ -34,7 +35,8 @@ def item_links(job: Job, problem: Problem, factors: Array) -> Top:
     by_item = by_user.sign().T.tocsr()
     roots, length = np.sqrt(problem.item_counts.clip(1)), min(LINKS, side.item_count)
     links = Top.empty(side.item_count, length)
-    for batch in tiles(side.item_count, max(comm.size, SUMS_AT_ONCE // side.item_count)):
+    sums_at_once = min(SUMS_AT_ONCE, job.memory // MEMORY_PER_SUM)
+    for batch in tiles(side.item_count, max(comm.size, sums_at_once // side.item_count)):
         partial, size = by_item[batch] @ by_user, batch.stop - batch.start
         parts = comm.alltoall([partial[block(size, comm.size, r)] for r in range(comm.size)])
         sums, own = sum(parts[1:], parts[0]), np.arange(batch.start, batch.stop)[comm.block(size)]

@@ -20,6 +20,7 @@ import numpy as np
 
 from lowrank_io.arrays import Array
 from lowrank_io.job import Job
+from lowrank_io.runtime.comm import Comm
 from mf_mpi.als import loops
 from mf_mpi.data.by_user import History, automatic_blocks, balanced_edges, by_user
 from mf_mpi.data.events import Events
@@ -56,7 +57,7 @@ def edges_of(counts: Array, others: int, blocks: int) -> Array:
     """Cut one side into blocks of equal work; −1 blocks is automatic."""
     if blocks < 0:
         blocks = automatic_blocks(int(counts.sum()), len(counts), max(others, len(counts)))
-    return balanced_edges(counts + ROW_COST, 2 * len(counts), blocks)
+    return balanced_edges(Comm(), counts + ROW_COST, 2 * len(counts), blocks)
 
 
 @dataclass

@@ -9,7 +9,7 @@ from lowrank_io.app.summary import Figures, Summary
 from lowrank_io.job import Job
 from lowrank_io.options import collect, parse_grid
 from mf_mpi import describe, selection
-from mf_mpi.cli.inputs import read
+from mf_mpi.cli.inputs import load, read
 from mf_mpi.data.dataset import as_dataset
 from mf_mpi.data.ratings import Ratings
 from mf_mpi.model.model import Model
@@ -38,7 +38,7 @@ def train(job: Job, arguments: Namespace) -> Summary:
 
 
 def update(job: Job, arguments: Namespace) -> Summary:
-    model = Model.load(job.comm, arguments.saved_model)
+    model = load(job, arguments)
     ratings = read(job, arguments, model.reading, events=model.options.implicit)
     with job.stage("fit"):
         model = fold_in(job, model, ratings)

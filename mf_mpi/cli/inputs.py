@@ -6,8 +6,10 @@ from typing import Any
 from lowrank_io.job import Job
 from lowrank_io.options import collect
 from lowrank_io.shared_options import ReadOptions
+from lowrank_io.table.texts import Texts
 from mf_mpi.data.rating_columns import Reading
 from mf_mpi.data.ratings import Ratings, read_ratings
+from mf_mpi.model.model import Model, loaded_bytes
 from mf_mpi.options import RatingColumns
 
 
@@ -20,3 +22,13 @@ def read(
     if paths:  # the options describe the training data, and carry over as they would from a model
         options, columns = ReadOptions(), RatingColumns()
     return read_ratings(job, paths or arguments.data, options, columns, pairs_only, earlier, events)
+
+
+def load(
+    job: Job, arguments: Namespace, with_ratings: bool = True, only: Texts | None = None
+) -> Model:
+    """Read the command's model, if it fits; see `Model.load`."""
+    path = arguments.saved_model
+    need = loaded_bytes(job.comm, path, with_ratings, only)
+    job.require_more(need, f"Reading {path}", "Run on more nodes.")
+    return Model.load(job.comm, path, with_ratings, only)

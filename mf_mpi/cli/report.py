@@ -12,9 +12,10 @@ from lowrank_io.app.summary import Summary, cell
 from lowrank_io.arrays import Array
 from lowrank_io.job import Job
 from lowrank_io.runtime.comm import Comm
+from lowrank_io.runtime.routing import fetch
 from lowrank_io.storage.atomic import write_text
 from mf_mpi import describe
-from mf_mpi.cli.inputs import read
+from mf_mpi.cli.inputs import load, read
 from mf_mpi.data.by_user import History
 from mf_mpi.model import metrics
 from mf_mpi.model.list_scores import judge
@@ -31,7 +32,7 @@ Bars = dict[str, float]
 
 def run(job: Job, arguments: Namespace) -> Summary:
     require_plots()
-    model = Model.load(job.comm, arguments.saved_model)
+    model = load(job, arguments)
     heading, scores, errors, lists = "", {}, None, None
     if arguments.data:
         test = read(job, arguments, model.reading, events=model.options.implicit)
@@ -51,6 +52,10 @@ def run(job: Job, arguments: Namespace) -> Summary:
             history.items[some],
             history.values[some].astype(float) + history.origin,
         )
+
+    popular = np.argsort(-model.item_counts.astype(np.int64), kind="stable")[:MAPPED_ITEMS]
+    factors = fetch(job.comm, model.items.bounds, model.factors.item_factors, popular)
+    ids = model.items.take(popular).tolist()
 
     def draw() -> list[str]:
         title, summary = f"Recommender: {Path(arguments.saved_model).name}", model.summary
@@ -73,7 +78,7 @@ def run(job: Job, arguments: Namespace) -> Summary:
         if summary.get("curve"):
             _curve(page, summary)
         if model.factors.item_factors.shape[1] > 1 and len(model.items) > 2:
-            _item_map(page, model)
+            _item_map(page, ids, factors, model.item_counts[popular])
         if "stages" in summary:
             page.times(summary["stages"], ("read", "partition", "weights", "descent"))
         return [page.html()]
@@ -88,7 +93,7 @@ def _errors(job: Job, model: Model, users: Array, items: Array, truth: Array) ->
     ratings = np.unique(comm.concatenate(np.unique(truth)[: RATING_BINS + 1]))
     if len(ratings) > RATING_BINS:
         ratings = np.linspace(ratings[0], comm.max(truth.max(initial=ratings[0])), RATING_BINS)[:-1]
-    activity = np.append(comm.concatenate(model.user_counts), 0)[users]
+    activity = fetch(comm, model.bounds, model.user_counts, users.clip(0)) * (users >= 0)
     by_rating, by_activity = (
         {name: mean**0.5 for name, mean in _means(comm, squares, *bins).items()}
         for bins in ((truth, ratings), (activity, ACTIVITY))
@@ -130,17 +135,15 @@ def _curve(page: Page, summary: dict[str, Any]) -> None:
                 axes.plot(*np.transpose(points), ".-", label=name.replace("_", " "))
 
 
-def _item_map(page: Page, model: Model) -> None:
+def _item_map(page: Page, ids: list[str], factors: Array, counts: Array) -> None:
     """The most rated items, on the two directions in which their factors vary most."""
-    popular = np.argsort(-model.item_counts.astype(np.int64), kind="stable")[:MAPPED_ITEMS]
-    factors = model.factors.item_factors[popular]
     left, lengths, _ = np.linalg.svd(factors - factors.mean(axis=0), full_matrices=False)
-    places, counts = left[:, :2] * lengths[:2], model.item_counts[popular]
+    places = left[:, :2] * lengths[:2]
     with page.chart("Map of the most rated items", "first direction", "second direction") as axes:
         axes.scatter(*places.T, 3 + 40 * counts / counts.max(), alpha=0.35, linewidths=0)
         taken: set[tuple[float, ...]] = set()
-        for item, place in zip(popular, places, strict=True):
+        for item, place in zip(ids, places, strict=True):
             square = tuple(place // (1e-9 + np.ptp(places, axis=0) / 4))
             if square not in taken and len(taken) < NAMED_ITEMS:  # so that names do not collide
                 taken.add(square)
-                axes.annotate(cell(model.items.texts[item])[:24], place, fontsize=8)
+                axes.annotate(cell(item)[:24], place, fontsize=8)

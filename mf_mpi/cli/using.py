@@ -1,45 +1,51 @@
 """The commands that read a saved model."""
 
 from argparse import Namespace
+from collections.abc import Iterable
 
 from lowrank_io.app.handlers import output_format, write_rows
 from lowrank_io.app.summary import Summary
-from lowrank_io.arrays import Array, tiles
+from lowrank_io.arrays import tiles
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.options import collect
 from lowrank_io.reading.text.file import TextFile
 from lowrank_io.storage.output import ROWS_AT_ONCE
+from lowrank_io.table.texts import Texts
 from mf_mpi import describe
-from mf_mpi.cli.inputs import read
-from mf_mpi.data.ids import as_ids
+from mf_mpi.cli.inputs import load, read
+from mf_mpi.data.id_spelling import as_ids
+from mf_mpi.data.ids import Ids
 from mf_mpi.model import metrics, ranking, single
-from mf_mpi.model.model import Model, load_summary
+from mf_mpi.model.model import load_reading, load_summary
 from mf_mpi.model.prediction import predict_rows
 from mf_mpi.options import ListOption, ListOptions, RankingOptions
 
+FEW_USERS = 2**18  # up to so many are named to every rank, which then reads no others
 NUMBERS_AT_ONCE = 2**21  # that export turns into text
 
 
 def predict(job: Job, arguments: Namespace) -> Summary | None:
     output_format(arguments)
-    model = Model.load(job.comm, arguments.saved_model, with_ratings=False)
-    pairs = read(job, arguments, model.reading, pairs_only=True)
+    pairs = read(job, arguments, load_reading(job.comm, arguments.saved_model), pairs_only=True)
+    model = load(job, arguments, False, _few(pairs.user_ids))
     estimates, known = predict_rows(job, model, pairs)
+    users, user = pairs.user_ids.spelled(pairs.user)
+    items, item = pairs.item_ids.spelled(pairs.item)
     blocks = (
         {
-            "user": pairs.user_ids[pairs.user[rows]],
-            "item": pairs.item_ids[pairs.item[rows]],
+            "user": users[user[rows]],
+            "item": items[item[rows]],
             "predict": estimates[rows],
             "known": known[rows],
         }
         for rows in tiles(max(1, len(pairs)), ROWS_AT_ONCE)
     )
-    return write_rows(job.comm, arguments, blocks, len(pairs))
+    return write_rows(job, arguments, blocks)
 
 
 def evaluate(job: Job, arguments: Namespace) -> Summary:
-    options, model = collect(RankingOptions, arguments), Model.load(job.comm, arguments.saved_model)
+    options, model = collect(RankingOptions, arguments), load(job, arguments)
     test = read(job, arguments, model.reading, events=model.options.implicit)
     figures = metrics.evaluate(job, model, test, options)
     notes = test.notes_for(model.options.implicit) + metrics.cautions(figures)
@@ -53,7 +59,7 @@ def recommend(job: Job, arguments: Namespace) -> Summary | None:
         raise InputError("Give only one of --users, --users-file and --basket.")
     users = _ids(job, arguments.users_file)
     users = as_ids(arguments.users) if arguments.users else users
-    model = Model.load(job.comm, arguments.saved_model, with_ratings=not basket)
+    model = load(job, arguments, not basket, as_ids([]) if basket else users)
     items, exclude = _ids(job, arguments.items_file), _ids(job, arguments.exclude_file)
     request = ranking.Request(
         options.top, options.include_seen, ranking.allowed_items(model, items, exclude)
@@ -62,24 +68,24 @@ def recommend(job: Job, arguments: Namespace) -> Summary | None:
         ranking.warn_of_strange_items(job, model, name, ids)
     if basket:
         lists = single.basket_lists(model, basket, request, options.explain, job.comm.rank == 0)
-    else:
-        own = None if users is None else users[job.comm.block(len(users))]
-        lists = ranking.recommend(job, model, own, request, options.explain)
-    return _write_lists(job, arguments, lists)
+        return write_rows(job, arguments, lists.blocks())
+    return _write_lists(
+        job, arguments, ranking.recommend_in_batches(job, model, users, request, options.explain)
+    )
 
 
 def similar(job: Job, arguments: Namespace) -> Summary | None:
     output_format(arguments)
-    model = Model.load(job.comm, arguments.saved_model, with_ratings=False)
+    model = load(job, arguments, False, only=as_ids([]))
     length = collect(ListOption, arguments).top
     items = as_ids(arguments.items) if arguments.items else None
-    return _write_lists(job, arguments, ranking.similar(job, model, items, length))
+    return _write_lists(job, arguments, ranking.similar_in_batches(job, model, items, length))
 
 
 def export(job: Job, arguments: Namespace) -> Summary | None:
     output_format(arguments)
-    model = Model.load(job.comm, arguments.saved_model, with_ratings=False)
-    factors, part = model.factors, job.comm.block(len(model.items))
+    only = None if arguments.side == "users" else as_ids([])
+    model = load(job, arguments, False, only)
     if model.options.algorithm == "knn":
         raise InputError("A knn model has no factors to export. Train with --algorithm svd or als.")
     if model.terms and model.terms.links:
@@ -87,20 +93,16 @@ def export(job: Job, arguments: Namespace) -> Summary | None:
             "This model's lists also use links between items, which are not exported. For lists "
             "from the factors alone, train with --link-weight 0."
         )
-    ids, bias, rows = model.items.texts[part], factors.item_bias[part], factors.item_factors[part]
-    if arguments.side == "users":
-        ids, bias, rows = (
-            model.users.texts[model.own_users],
-            factors.user_bias,
-            factors.user_factors,
-        )
+    factors = model.factors.transposed() if arguments.side == "users" else model.factors
+    ids = (model.users if arguments.side == "users" else model.items).own.array()
+    bias, rows = factors.item_bias, factors.item_factors
     columns = {arguments.side.removesuffix("s"): ids, "bias": bias}
     columns |= {f"factor_{number}": column for number, column in enumerate(rows.T, 1)}
     blocks = (
         {name: column[some] for name, column in columns.items()}
         for some in tiles(max(1, len(ids)), 1 + NUMBERS_AT_ONCE // len(columns))
     )
-    return write_rows(job.comm, arguments, blocks, len(ids))
+    return write_rows(job, arguments, blocks)
 
 
 def show(job: Job, arguments: Namespace) -> Summary:
@@ -108,7 +110,11 @@ def show(job: Job, arguments: Namespace) -> Summary:
     return Summary(figures, describe.model(figures, curve=arguments.verbose))
 
 
-def _ids(job: Job, path: str | None) -> Array | None:
+def _few(ids: Ids) -> Texts | None:
+    return ids.gathered().own if len(ids) <= FEW_USERS else None
+
+
+def _ids(job: Job, path: str | None) -> Texts | None:
     """Give every rank the ids in a file, one a line."""
     if not path:
         return None
@@ -121,5 +127,7 @@ def _text(path: str) -> str:
     return file.text(b"".join(file.lines(0, None)))
 
 
-def _write_lists(job: Job, arguments: Namespace, lists: ranking.Lists) -> Summary | None:
-    return write_rows(job.comm, arguments, lists.blocks(), int((lists.top.columns >= 0).sum()))
+def _write_lists(
+    job: Job, arguments: Namespace, batches: Iterable[ranking.Lists]
+) -> Summary | None:
+    return write_rows(job, arguments, (block for lists in batches for block in lists.blocks()))

@@ -14,6 +14,7 @@ from lowrank_io.storage.hdf5 import write_tree
 from lowrank_io.storage.output import table_tree
 from mf_mpi.cli.inputs import read
 from mf_mpi.data import synthetic
+from mf_mpi.data.ids import Ids
 from mf_mpi.options import GenerateOptions
 
 SHAPE = "{ratings:,} ratings of {users:,} users and {items:,} items"
@@ -27,22 +28,29 @@ def generate(job: Job, arguments: Namespace) -> Summary:
 
 def convert(job: Job, arguments: Namespace) -> Summary:
     ratings = read(job, arguments)
+    ids = ratings.user_ids, ratings.item_ids
+    width = sum(job.comm.max(int(each.own.lengths.max(initial=0))) for each in ids)
+    distinct = min(len(ratings), sum(map(len, ids)))
+    job.require_more(
+        (width + 8) * (len(ratings) + 8 * distinct), "Converting", "Run on more nodes."
+    )
     columns = {
-        "user": _storable(ratings.user_ids)[ratings.user],
-        "item": _storable(ratings.item_ids)[ratings.item],
+        "user": _storable(ratings.user_ids, ratings.user),
+        "item": _storable(ratings.item_ids, ratings.item),
         "rating": ratings.value,
         "time": ratings.time,
     }
     present = {name: values for name, values in columns.items() if values is not None}
     write_tree(job.comm, arguments.output, table_tree(present))
-    ids = {"users": len(ratings.user_ids), "items": len(ratings.item_ids)}
-    return written(arguments, {"ratings": job.comm.sum(len(ratings))} | ids, SHAPE, ratings.notes)
+    shape = {"users": len(ratings.user_ids), "items": len(ratings.item_ids)}
+    return written(arguments, {"ratings": job.comm.sum(len(ratings))} | shape, SHAPE, ratings.notes)
 
 
-def _storable(ids: Array) -> Array:
-    """Integers, which are read fastest, if they spell every id exactly; else UTF-8."""
+def _storable(ids: Ids, codes: Array) -> Array:
+    """Integers, which are read fastest, if they spell every id exactly; else UTF-8. Collective."""
+    (texts, places), integers = ids.spelled(codes), np.empty(0, int)
     with suppress(ValueError, OverflowError):
-        integers = ids.astype(np.int64)
-        if np.array_equal(integers.astype(str), ids):
-            return narrowed(integers)
-    return np.strings.encode(ids, "utf-8")
+        integers = narrowed(texts.astype(np.int64))
+    if ids.comm.any(not np.array_equal(integers.astype(str), texts)):
+        return np.strings.encode(texts.astype(str), "utf-8")[places]
+    return integers.astype(f"i{ids.comm.max(integers.itemsize)}")[places]

@@ -13,13 +13,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from lowrank_io.arrays import Array, block
+from lowrank_io.arrays import Array, even_bounds
 from lowrank_io.csr import joined_ranges, offsets
 from lowrank_io.job import Job
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.jit import compiled
 from lowrank_io.runtime.keyed_random import GOLDEN
+from lowrank_io.runtime.routing import placed
 from lowrank_io.storage.checkpoint_file import fingerprint
+from lowrank_io.table.columns import Numbers
+from lowrank_io.table.inference import recode
 
 # Less work than this is not worth waking a thread for.
 RATINGS_PER_THREAD = 50_000
@@ -156,8 +159,9 @@ def by_user(
     their number, −1 for automatic, or the edges of another history to line up with.
     """
     comm, threads = job.comm, job.threads
+    present, users = _present(comm, users, shape[0])
     parts = threads.split(lambda rows: rows, len(users), RATINGS_PER_THREAD)
-    counts = np.array(threads.map(lambda rows: count(users[rows], shape[0]), parts))
+    counts = np.array(threads.map(lambda rows: count(users[rows], len(present)), parts))
     local_counts = counts.sum(axis=0)
     starts = offsets(local_counts)
     cursors = starts[:-1] + counts.cumsum(axis=0) - counts
@@ -168,30 +172,54 @@ def by_user(
         _scatter(users[rows], items[rows], bits[rows], cursors[part], pairs)
 
     threads.map(scatter, range(len(parts)))
-    edges = user_edges(comm, local_counts, shape[1], blocks)
+    edges = _edges(comm, present, local_counts, shape, blocks)
     bounds = rank_bounds(edges, comm.size)
-    pairs, _ = comm.exchange(pairs, np.diff(starts[bounds]))
-    received, _ = comm.exchange(local_counts, np.diff(bounds))
-    runs = received.reshape(comm.size, -1)  # by sender and user
-    run_starts = offsets(received)[:-1].reshape(runs.shape)
+    (first, stop), cuts = bounds[comm.rank : comm.rank + 2], present.searchsorted(bounds)
+    pairs, _ = comm.exchange(pairs, np.diff(starts[cuts]))
+    # A run is one sender's ratings of one user.
+    run_users, sizes = (comm.exchange(rows, np.diff(cuts))[0] for rows in (present, local_counts))
+    order = run_users.argsort(kind="stable")
+    runs = offsets(count(run_users - first, stop - first)), offsets(sizes)[order], sizes[order]
     merged = np.empty(len(pairs), np.int32), np.empty(len(pairs), np.float32)
-    history = History(comm, edges, shape[1], offsets(runs.sum(axis=0)), *merged, origin)
+    history = History(comm, edges, shape[1], offsets(runs[2])[runs[0]], *merged, origin)
 
     def merge(part: slice) -> int:
         cuts = np.searchsorted(history.starts, [part.start, part.stop])
         out = history.starts, history.items, history.values.view(np.int32)
-        return _merge(pairs, runs, run_starts, cuts[0], cuts[1], shape[1], *out)
+        return _merge(pairs, runs, cuts[0], cuts[1], shape[1], *out)
 
     repeats = sum(threads.split(merge, len(pairs), RATINGS_PER_THREAD))
     pairs = pairs[:0].copy()
     return history.select(history.items >= 0) if repeats else history
 
 
-def user_edges(comm: Comm, local_counts: Array, items: int, blocks: int | Array) -> Array:
-    """Return the edges that `by_user`'s `blocks` stand for. Collective."""
+def user_edges(comm: Comm, users: Array, shape: tuple[int, int], blocks: int | Array) -> Array:
+    """Return the edges that `by_user` would give. Collective."""
+    present, users = _present(comm, users, shape[0])
+    return _edges(comm, present, count(users, len(present)), shape, blocks)
+
+
+def _present(comm: Comm, users: Array, user_count: int) -> tuple[Array, Array]:
+    """Return rising codes, among which are all of `users`, and their places there. Local."""
+    if comm.size == 1 or user_count <= len(users):
+        return np.arange(user_count, dtype=np.int32), users
+    places, present = Numbers(users).factorize()
+    order = present.argsort(kind="stable")
+    return present[order].astype(np.int32), recode(places, placed(np.arange(len(order)), order))
+
+
+def _edges(
+    comm: Comm, present: Array, counts: Array, shape: tuple[int, int], blocks: int | Array
+) -> Array:
     if isinstance(blocks, np.ndarray):
-        return np.append(blocks[:-1], len(local_counts))
-    return balanced_edges(comm.sum(local_counts), items, blocks)
+        return np.append(blocks[:-1], shape[0])
+    own, sent = (
+        comm.block(shape[0]),
+        np.diff(present.searchsorted(even_bounds(shape[0], comm.size))),
+    )
+    present, counts = (comm.exchange(rows, sent)[0] for rows in (present, counts))
+    counts = np.bincount(present - own.start, counts, own.stop - own.start).astype(np.int64)
+    return balanced_edges(comm, counts, shape[1], blocks)
 
 
 def automatic_blocks(ratings: int, users: int, items: int) -> int:
@@ -205,17 +233,21 @@ def automatic_blocks(ratings: int, users: int, items: int) -> int:
 
 def rank_bounds(edges: Array, ranks: int) -> Array:
     """Return the first user of each rank, then the number of users."""
-    return edges[[block(len(edges) - 1, ranks, rank).start for rank in range(ranks + 1)]]
+    return edges[even_bounds(len(edges) - 1, ranks)]
 
 
-def balanced_edges(user_counts: Array, items: int, blocks: int) -> Array:
-    """Cut the users into blocks with equal numbers of ratings; −1 blocks is automatic."""
-    starts = offsets(user_counts)
+def balanced_edges(comm: Comm, user_counts: Array, items: int, blocks: int) -> Array:
+    """Cut users that are spread in rank order into blocks with equal numbers of ratings.
+
+    −1 blocks is automatic. Collective.
+    """
+    starts, users = offsets(user_counts), comm.sum(len(user_counts))
+    before, ratings = comm.span(int(starts[-1]))
     if blocks < 0:
-        blocks = automatic_blocks(int(starts[-1]), len(user_counts), items)
+        blocks = automatic_blocks(ratings, users, items)
     blocks = max(1, min(blocks, items // 2))  # bpr compares the items of a column
-    edges = np.searchsorted(starts, np.arange(blocks + 1) * starts[-1] // blocks)
-    edges[-1] = len(user_counts)
+    edges = comm.sum(starts[:-1].searchsorted(even_bounds(ratings, blocks) - before))
+    edges[-1] = users
     return edges
 
 
@@ -239,16 +271,16 @@ def _scatter(users: Array, items: Array, bits: Array, cursors: Array, pairs: Arr
 
 @compiled()
 def _merge(
-    pairs: Array, runs: Array, run_starts: Array, first: int, stop: int, item_count: int,
+    pairs: Array, runs: Any, first: int, stop: int, item_count: int,
     starts: Array, items: Array, bits: Array,
 ) -> int:  # fmt: skip
     """Join each user's runs. A rating that a later one replaces gets item −1; count those."""
     latest = np.zeros(item_count, np.int64)  # one past the item's latest place
-    repeats = 0
+    repeats, (first_runs, run_starts, run_sizes) = 0, runs
     for user in range(first, stop):
         start = place = starts[user]
-        for sender in range(len(runs)):
-            for n in range(run_starts[sender, user], run_starts[sender, user] + runs[sender, user]):
+        for run in range(first_runs[user], first_runs[user + 1]):
+            for n in range(run_starts[run], run_starts[run] + run_sizes[run]):
                 item = np.uint32(pairs[np.uint64(n), 0])
                 if latest[item] > start:
                     items[latest[item] - 1] = -1

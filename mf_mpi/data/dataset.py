@@ -37,7 +37,7 @@ def as_dataset(job: Job, ratings: Ratings, blocks: int = -1, events: bool = Fals
     each = SORTING_BYTES_PER_EVENT if events else SORTING_BYTES_PER_RATING
     job.require_memory(each * len(ratings), "Sorting the ratings", "Run on more nodes.")
     with job.stage("partition"):
-        coded = ratings.user, ratings.item, Ids(ratings.user_ids), Ids(ratings.item_ids)
+        coded = ratings.user, ratings.item, ratings.user_ids, ratings.item_ids
         if events:
             return _logged(job, ratings, *coded, blocks)
         return _sorted(job, ratings, *coded, blocks, ratings.origin)
@@ -48,9 +48,11 @@ def lined_up(
     events: bool = False,
 ) -> Dataset:  # fmt: skip
     """Sort more ratings by the codes, blocks and origin of others. New ids are last. Collective."""
-    users, user_codes = users.extended(ratings.user_ids)
-    items, item_codes = items.extended(ratings.item_ids)
-    coded = user_codes[ratings.user], item_codes[ratings.item], users, items
+    each = SORTING_BYTES_PER_EVENT if events else SORTING_BYTES_PER_RATING
+    job.require_more(each * len(ratings), "Sorting the ratings", "Run on more nodes.")
+    users, user = users.extended(ratings.user_ids, ratings.user)
+    items, item = items.extended(ratings.item_ids, ratings.item)
+    coded = user, item, users, items
     if events and not origin:
         return _logged(job, ratings, *coded, edges)
     return _sorted(job, ratings, *coded, edges, origin)

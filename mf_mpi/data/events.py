@@ -83,7 +83,7 @@ def events_by_user(
     shape: tuple[int, int], blocks: int | Array = -1,
 ) -> Events:  # fmt: skip
     """Like `by_user`, but every line is kept. Collective."""
-    edges = user_edges(job.comm, count(users, shape[0]), shape[1], blocks)
+    edges = user_edges(job.comm, users, shape, blocks)
     entries = {"items": items, "values": values, "counts": (values > 0).astype(np.int32)}
     if times is not None:
         entries["times"] = times

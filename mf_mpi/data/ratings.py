@@ -12,13 +12,14 @@ from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.reading.files import read_frame
 from lowrank_io.reading.paths import Paths
+from lowrank_io.reading.pieces import REMEDY
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.shared_options import ReadOptions
 from lowrank_io.table.columns import MISSING, TILE_ROWS, Numbers
 from lowrank_io.table.frame import Frame, as_frame
-from lowrank_io.table.inference import days, infer_type, numbers, recode
+from lowrank_io.table.inference import days, infer_type, numbers
 from mf_mpi.data.guesses import check_ids, check_ratings
-from mf_mpi.data.ids import id_codes
+from mf_mpi.data.ids import Ids, id_codes
 from mf_mpi.data.rating_columns import (
     EVENTS_ADVICE,
     TABLE_ADVICE,
@@ -33,6 +34,7 @@ from mf_mpi.options import RatingColumns
 
 # Whole numbers whose largest is this many times their mean have a long tail, as counts do.
 COUNTS_TAIL = 20
+BYTES_PER_ROW = 28  # while ids are numbered, beside the columns as they were read
 MOST_EMPTY_SHARE = 0.1  # of a column that is taken for the users or the items by its position
 
 
@@ -41,12 +43,12 @@ class Ratings:
     """This rank's rows, in input order. Repeated pairs are left in."""
 
     comm: Comm
-    user: Array  # int32 positions in `user_ids`
+    user: Array  # int32 positions in `user_ids`; −1 is an empty cell, among pairs to predict
     item: Array
     value: Array | None  # float32, or float64 if there is an origin
     time: Array | None  # numbers as given; dates as seconds since 1970; NaN where empty
-    user_ids: Array  # str; the same on all ranks, ordered by length and then alphabetically
-    item_ids: Array
+    user_ids: Ids  # ordered by length and then alphabetically
+    item_ids: Ids
     notes: list[str] = field(default_factory=list)
     origin: float = 0.0  # see History
     time_fault: str = ""  # why a column that is named as times could not be read
@@ -66,8 +68,8 @@ class Ratings:
 
     def select(self, kept: Array) -> "Ratings":
         """Keep the rows that a mask names, and only their ids. Collective."""
-        user, user_ids = _used(self.comm, self.user[kept], self.user_ids)
-        item, item_ids = _used(self.comm, self.item[kept], self.item_ids)
+        user_ids, user = self.user_ids.used_by(self.user[kept])
+        item_ids, item = self.item_ids.used_by(self.item[kept])
         value, time = (None if rows is None else rows[kept] for rows in (self.value, self.time))
         return Ratings(self.comm, user, item, value, time, user_ids, item_ids, origin=self.origin)
 
@@ -88,8 +90,9 @@ def read_ratings(
     columns = columns or RatingColumns()
     hints, recorded = header_hints(columns, earlier), earlier.source if earlier else None
     frame = read_frame(job, paths, read_options, hints, recorded)
+    job.require_more(BYTES_PER_ROW * len(frame), f"Reading {frame.source.name}", REMEDY)
     with job.stage("read"):
-        return _from_table(_as_table(frame), columns, pairs_only, earlier, events)
+        return _from_table(job, _as_table(frame), columns, pairs_only, earlier, events)
 
 
 def as_ratings(
@@ -110,7 +113,7 @@ def as_ratings(
     table = _as_table(frame.read_as(earlier.source) if earlier else frame)
     # A copy, since `_from_table` empties it.
     table = dataclasses.replace(table, columns=dict(table.columns))
-    return _from_table(table, columns, pairs_only, earlier, events)
+    return _from_table(job, table, columns, pairs_only, earlier, events)
 
 
 def _from_surprise(data: Any) -> Any:
@@ -148,8 +151,9 @@ def _as_table(frame: Frame) -> Frame:
 
 
 def _from_table(
-    frame: Frame, wanted: RatingColumns, pairs_only: bool, earlier: Reading | None, events: bool
-) -> Ratings:
+    job: Job, frame: Frame, wanted: RatingColumns, pairs_only: bool, earlier: Reading | None,
+    events: bool,
+) -> Ratings:  # fmt: skip
     """Takes the frame's columns away as it goes, to keep the peak of memory low."""
     comm, roles = frame.comm, rating_columns(frame, wanted, pairs_only, earlier, events)
     names = roles.names
@@ -186,15 +190,11 @@ def _from_table(
                 time_fault = str(error)
                 notes.append(f"The times are not used. {error}")
     frame.columns = {names[role]: frame.columns[names[role]] for role in ("user", "item")}
-    user, user_ids = id_codes(frame, names["user"], notes)
-    item, item_ids = id_codes(frame, names["item"], notes)
+    user, user_ids = id_codes(job, frame, names["user"], notes)
+    item, item_ids = id_codes(job, frame, names["item"], notes)
     ratings = Ratings(comm, user, item, value, time, user_ids, item_ids, origin=origin)
-    if comm.any(min(user.min(initial=0), item.min(initial=0)) < 0):
-        if pairs_only:  # every row gets an answer
-            ratings.user, ratings.user_ids = user + 1, np.append("", user_ids)
-            ratings.item, ratings.item_ids = item + 1, np.append("", item_ids)
-        else:
-            ratings = ratings.select(_identified(frame, roles, ratings, notes))
+    if not pairs_only and comm.any(min(user.min(initial=0), item.min(initial=0)) < 0):
+        ratings = ratings.select(_identified(frame, roles, ratings, notes))
     if not earlier and not pairs_only:
         check_ids(frame, roles, ratings.user, ratings.item)
     return dataclasses.replace(
@@ -220,11 +220,6 @@ def _identified(frame: Frame, roles: Roles, ratings: Ratings, notes: list[str]) 
     if not frame.comm.any(bool(kept.any())):
         raise InputError(f"{frame.source.name}: no row has both a user and an item.")
     return kept
-
-
-def _used(comm: Comm, codes: Array, ids: Array) -> tuple[Array, Array]:
-    present = comm.sum(np.bincount(codes, minlength=len(ids))) > 0
-    return recode(codes, present.cumsum() - 1), ids[present]
 
 
 def _values(frame: Frame, name: str, guessed: bool) -> Array:

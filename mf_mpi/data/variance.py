@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from lowrank_io.arrays import Array
+from lowrank_io.arrays import Array, tiles
 from lowrank_io.runtime.jit import compiled
 from mf_mpi.data.by_user import History
 from mf_mpi.data.scale import Scale
@@ -23,6 +23,7 @@ CHANCE = 2.0
 # Of more ratings than this, only every second user's are read, and so on up to the longest stride.
 ENOUGH_RATINGS = 200_000
 LONGEST_STRIDE = 8
+ITEMS_AT_ONCE = 2**17
 COUNT, SUM, SQUARES = range(3)
 
 
@@ -36,7 +37,8 @@ def bias_variances(history: History, scale: Scale, ratings: int) -> tuple[float,
         scale.mean - history.origin, RESOLUTION / (scale.deviation or 1), users, items,
     )  # fmt: skip
     by_block = np.array([_terms(users[rows]) for rows in history.block_users()]).reshape(-1, 3)
-    sides = np.array([history.sum_blocks(by_block), _terms(history.comm.sum(items))])
+    by_tile = [_terms(history.comm.sum(items[rows])) for rows in tiles(len(items), ITEMS_AT_ONCE)]
+    sides = np.array([history.sum_blocks(by_block), np.sum(by_tile, axis=0)])
     products, freedom, variances = sides.T
     errors = products / np.sqrt(variances.clip(1))  # standard errors above zero
     if max(*errors, errors.sum() / math.sqrt(2)) <= CHANCE:

@@ -7,14 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from lowrank_io.arrays import Array
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.storage.checkpoint import Checkpoint
 from lowrank_io.storage.hdf5 import Json, Shard, Tree, read_rows
-from mf_mpi.dsgd.grid import Probe
+from mf_mpi.dsgd.grid import Grid
 from mf_mpi.dsgd.rules.base import Rule
 from mf_mpi.dsgd.schedule import Schedule
 from mf_mpi.model.factors import Factors
@@ -32,7 +30,7 @@ class Descent:
     rule: Rule
     schedule: Schedule
     start: Callable[[], None]  # fills the rule's zeroed rows
-    probe: Probe | None = None
+    probe: Grid | None = None
     validated: bool = False  # the probe is the user's, and is never learned from
     _best: dict[str, Array] = field(default_factory=dict)
 
@@ -44,7 +42,8 @@ class Descent:
         """Train to the end of the schedule."""
         job, rule = self.job, self.rule
         planned, usual = copy.deepcopy(self.schedule), self.schedule.damping
-        if checkpoint.saved(self._restore):
+        if saved := checkpoint.saved(self._read):
+            self._restore(saved)
             job.progress.note(f"Resuming after epoch {self.schedule.epoch}")
         else:
             self._begin(planned)
@@ -120,27 +119,32 @@ class Descent:
 
     def _state(self) -> Tree:
         def shards(arrays: dict[str, Array]) -> Tree:
-            return {
-                name: Shard(
-                    rows if name.startswith("user") else rows[self.job.comm.block(len(rows))]
-                )
-                for name, rows in arrays.items()
-            }
+            moved = _with_items(arrays, self.rule.problem.columns.to_codes)
+            return {name: Shard(rows) for name, rows in moved.items()}
 
         schedule = Json(vars(self.schedule))
         return {"schedule": schedule, "rows": shards(self.rule.state), "best": shards(self._best)}
 
-    def _restore(self, state: Tree) -> bool:
+    def _read(self, state: Tree) -> Tree:
         """Local."""
+        history = self.rule.problem.history
+        items = self.job.comm.block(history.item_count)
 
         def read(group: Tree) -> dict[str, Array]:
-            users = self.rule.problem.history.users
             return {
-                name: read_rows(stored, users if name.startswith("user") else np.s_[:])
+                name: read_rows(stored, history.users if name.startswith("user") else items)
                 for name, stored in group.items()
             }
 
-        for name, rows in read(state["rows"]).items():
+        return state | {"rows": read(state["rows"]), "best": read(state["best"])}
+
+    def _restore(self, saved: Tree) -> None:
+        by_slot = self.rule.problem.columns.from_codes
+        for name, rows in _with_items(saved.pop("rows"), by_slot).items():
             self.rule.state[name][:] = rows
-        self.schedule, self._best = Schedule(**state["schedule"]), read(state["best"])
-        return True
+        self.schedule = Schedule(**saved["schedule"])
+        self._best = _with_items(saved.pop("best"), by_slot)
+
+
+def _with_items(arrays: dict[str, Array], move: Callable[[Array], Array]) -> dict[str, Array]:
+    return {name: rows if name.startswith("user") else move(rows) for name, rows in arrays.items()}

@@ -15,6 +15,7 @@ from lowrank_io.job import Job
 from lowrank_io.runtime.jit import compiled
 from lowrank_io.runtime.keyed_random import hashed, mixed
 from mf_mpi.data.by_user import RATINGS_PER_THREAD, History
+from mf_mpi.dsgd.columns import Columns
 from mf_mpi.streams import Stream
 
 START, HELD, END = range(3)
@@ -23,51 +24,9 @@ NEGATIVE_TRIES = 8
 
 
 @dataclass
-class Columns:
-    """Which items form each column. The same on all ranks."""
-
-    of_item: Array
-    members: Array  # the items, column after column
-    starts: Array
-
-    @classmethod
-    def from_labels(cls, of_item: Array, blocks: int) -> "Columns":
-        of_item = of_item.astype(np.uint16)
-        members = np.argsort(of_item, kind="stable")
-        return cls(of_item, members, np.searchsorted(of_item[members], np.arange(blocks + 1)))
-
-    @classmethod
-    def balanced(cls, item_counts: Array, blocks: int) -> "Columns":
-        """Give each item, most rated first, to the column that has the fewest ratings so far."""
-        return cls.from_labels(
-            _assign_greedily(np.argsort(-item_counts, kind="stable"), item_counts, blocks), blocks
-        )
-
-    @classmethod
-    def random(cls, item_count: int, blocks: int, seed: int, epoch: int) -> "Columns":
-        draws = hashed(np.arange(item_count), seed, Stream.COLUMNS, epoch) >> np.uint64(32)
-        return cls.from_labels(draws * np.uint64(blocks) >> np.uint64(32), blocks)
-
-
-@dataclass
-class Probe:
-    """Ratings that are only measured, as entries like the grid's."""
-
-    entries: Array
-    starts: Array  # where each local row of the grid starts, and the last one ends
-
-    @classmethod
-    def from_history(cls, history: History, payload: Array) -> "Probe":
-        users = history.user_of_each() - np.int32(history.users.start)
-        entries = np.stack([users, history.items, payload.view(np.int32)], axis=1)
-        firsts = [rows.start for rows in history.block_users()]
-        return cls(entries.view(np.uint32), history.starts[[*firsts, -1]])
-
-
-@dataclass
 class Grid:
     columns: Columns
-    entries: Array  # local (user, item, payload) rows; users count from this rank's first
+    entries: Array  # local (user, item's slot, payload); users count from this rank's first
     # For each local row and each column: where the cell starts, its held-out part starts, it ends.
     cuts: Array
 
@@ -75,10 +34,12 @@ class Grid:
     def blocks(self) -> int:
         return self.cuts.shape[1]
 
-    def held_out(self) -> Probe:
+    def held_out(self) -> "Grid":
+        """Return a grid of the held-out entries alone."""
         firsts, sizes = self.cuts[..., HELD].ravel(), np.diff(self.cuts[..., HELD:]).ravel()
-        entries = self.entries.take(joined_ranges(firsts, sizes), axis=0)
-        return Probe(entries, offsets(sizes)[:: self.blocks].copy())
+        entries, starts = self.entries.take(joined_ranges(firsts, sizes), axis=0), offsets(sizes)
+        cuts = np.column_stack([starts[:-1], starts[:-1], starts[1:]]).reshape(self.cuts.shape)
+        return Grid(self.columns, entries, cuts)
 
 
 def build_grid(
@@ -90,11 +51,12 @@ def build_grid(
     cuts = np.empty((len(rows), history.blocks, 3), np.int64)
     key, first_user = hashed(0, seed, Stream.CELLS)[0], history.users.start
     ratings = history.starts, history.items.view(np.uint32), payload.view(np.uint32)
+    items = columns.of_item, columns.slots
 
     def fill(part: slice) -> None:
         for row in range(part.start, part.stop):
             users = rows[row].start, rows[row].stop, first_user
-            _fill_row(*ratings, *users, columns.of_item, held_share, key, entries, cuts[row])
+            _fill_row(*ratings, *users, *items, held_share, key, entries, cuts[row])
 
     job.threads.split(fill, len(rows), len(rows) * RATINGS_PER_THREAD // max(1, len(payload)))
     return Grid(columns, entries, cuts)
@@ -115,19 +77,6 @@ def draw_negatives(job: Job, history: History, columns: Columns, seed: int, epoc
     return negatives
 
 
-@compiled()
-def _assign_greedily(order: Array, counts: Array, blocks: int) -> Array:
-    loads, of_item = np.zeros(blocks, np.int64), np.zeros(len(order), np.int64)
-    for item in order:
-        lightest = 0
-        for column in range(blocks):
-            if loads[column] < loads[lightest]:
-                lightest = column
-        of_item[item] = lightest
-        loads[lightest] += counts[item] + 1
-    return of_item
-
-
 @compiled(inline="always")
 def _pair_bits(key: np.uint64, user: int, item: int) -> np.uint64:
     return mixed(np.uint64(user) << np.uint64(32) | np.uint64(item), key)
@@ -136,7 +85,7 @@ def _pair_bits(key: np.uint64, user: int, item: int) -> np.uint64:
 @compiled()
 def _fill_row(
     starts: Array, items: Array, payload: Array, first: int, stop: int, first_user: int,
-    column_of: Array, held_share: float, key: np.uint64, entries: Array, cuts: Array,
+    column_of: Array, slots: Array, held_share: float, key: np.uint64, entries: Array, cuts: Array,
 ) -> None:  # fmt: skip
     """A counting sort by column and held-out flag, which shuffles as it inserts (Fisher-Yates)."""
     half, held_below = np.uint64(32), np.uint64(held_share * 2.0**32)
@@ -161,7 +110,8 @@ def _fill_row(
             end, chosen = start + size, start + (np.uint32(bits) * sizes[column, part] >> half)
             for field in range(3):
                 entries[end, field] = entries[chosen, field]
-            entries[chosen, 0], entries[chosen, 1], entries[chosen, 2] = user, items[n], payload[n]
+            entries[chosen, 0], entries[chosen, 1] = user, slots[items[n]]
+            entries[chosen, 2] = payload[n]
 
 
 @compiled()

@@ -6,9 +6,10 @@ alone. A row x with gradient g moves to KEEP · x + STEP · g.
 
 Every rule has the same arguments:
 
-    users, items    this rank's users, and all items
-    entries         one (user, item, payload) a rating, sorted by cell
+    users, items    this rank's users, and the items in hand
+    entries         one (user, item's slot, payload) a rating, sorted by cell
     starts, stops   where the cells to work on lie in `entries`, in the order to take them
+    shifts          for each of those cells, what to add to a slot to find its row of `items`
     losses          receives the loss of each
     learn           False only measures the loss
     shape           a tuple with one element a vector; as a type, it has the loops unrolled
@@ -37,8 +38,8 @@ ZERO = np.float32(0)
 
 @compiled(**INNER_LOOP)
 def squared_error(
-    users: Array, items: Array, entries: Array, starts: Array, stops: Array, losses: Array,
-    learn: bool, shape: tuple[int, ...], offset: Any, per_unit: Any, limit: Any,
+    users: Array, items: Array, entries: Array, starts: Array, stops: Array, shifts: Array,
+    losses: Array, learn: bool, shape: tuple[int, ...], offset: Any, per_unit: Any, limit: Any,
     centre: Any, floor: Any, lift: Any,
 ) -> None:  # fmt: skip
     """With e = r − b_u − b_i − (p + z)·q, the gradients are e for a bias, e q and e (p + z).
@@ -50,13 +51,13 @@ def squared_error(
     ratings, one, last = entries.view(np.float32), np.float32(1), np.uint64(len(entries) - 1)
     width = len(shape) * LANES
     for cell in range(len(starts)):
-        loss = 0.0
+        loss, shift = 0.0, np.uint64(shifts[cell])
         for n in range(np.uint64(starts[cell]), np.uint64(stops[cell])):
             user, soon = entries[n, 0], min(n + np.uint64(AHEAD), last)
-            p, q = users[user], items[entries[n, 1]]
+            p, q = users[user], items[shift + entries[n, 1]]
             for k in range(0, width, LANES):
                 prefetch(users[entries[soon, 0]], k)
-                prefetch(items[entries[soon, 1]], k)
+                prefetch(items[shift + entries[soon, 1]], k)
             products = splat(ZERO)
             for k in range(LANES, width, LANES):
                 p_k = load(p, k) if lift is None else load(p, k) + load(lift[user], k)
@@ -84,10 +85,10 @@ def squared_error(
 
 @compiled(**INNER_LOOP)
 def pairwise_ranking(
-    users: Array, items: Array, entries: Array, starts: Array, stops: Array, losses: Array,
-    learn: bool, shape: tuple[int, ...],
+    users: Array, items: Array, entries: Array, starts: Array, stops: Array, shifts: Array,
+    losses: Array, learn: bool, shape: tuple[int, ...],
 ) -> None:  # fmt: skip
-    """The payload is an item j that the user lacks, or the item i itself if none was found.
+    """The payload is the slot of an item j that the user lacks, or i's own if none was found.
 
     With x = b_i − b_j + p·(q_i − q_j) and e = 1 / (1 + exp(x)), the gradients of log(1 − e) are
     e (q_i − q_j), ±e p, and ±e for a bias. The loss is the number of pairs in the wrong order.
@@ -95,16 +96,17 @@ def pairwise_ranking(
     one, last = np.float32(1), np.uint64(len(entries) - 1)
     width = len(shape) * LANES
     for cell in range(len(starts)):
-        loss = 0.0
+        loss, shift = 0.0, np.uint64(shifts[cell])
         for n in range(np.uint64(starts[cell]), np.uint64(stops[cell])):
             if entries[n, 1] == entries[n, 2]:
                 continue
-            p, q, other = users[entries[n, 0]], items[entries[n, 1]], items[entries[n, 2]]
+            p, q = users[entries[n, 0]], items[shift + entries[n, 1]]
+            other = items[shift + entries[n, 2]]
             soon = min(n + np.uint64(AHEAD), last)
             products = splat(ZERO)
             for k in range(LANES, width, LANES):
                 prefetch(users[entries[soon, 0]], k)
-                prefetch(items[entries[soon, 2]], k)
+                prefetch(items[shift + entries[soon, 2]], k)
                 products = products + load(p, k) * (load(q, k) - load(other, k))
             margin = q[BIAS] - other[BIAS] + total(products)
             loss += 0.0 if margin > 0 else 1.0
@@ -125,11 +127,13 @@ def pairwise_ranking(
 
 @compiled(**INNER_LOOP)
 def add_rows(
-    targets: Array, sources: Array, side: int, entries: Array, starts: Array, stops: Array
-) -> None:
-    """For each entry, add its item's factors to its user's (`side` 0) or the reverse (1)."""
+    users: Array, items: Array, entries: Array, starts: Array, stops: Array, shifts: Array,
+    to_items: bool,
+) -> None:  # fmt: skip
+    """For each entry, add its item's factors to its user's, or the reverse."""
     for cell in range(len(starts)):
         for n in range(np.uint64(starts[cell]), np.uint64(stops[cell])):
-            target, source = targets[entries[n, side]], sources[entries[n, 1 - side]]
-            for k in range(LANES, targets.shape[1], LANES):
+            user, item = users[entries[n, 0]], items[np.uint64(shifts[cell]) + entries[n, 1]]
+            target, source = (item, user) if to_items else (user, item)
+            for k in range(LANES, users.shape[1], LANES):
                 store(target, k, load(target, k) + load(source, k))

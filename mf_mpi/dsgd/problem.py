@@ -9,7 +9,8 @@ from lowrank_io.job import Job
 from mf_mpi.data.by_user import History
 from mf_mpi.data.scale import Scale
 from mf_mpi.data.variance import bias_variances
-from mf_mpi.dsgd.grid import Columns, Grid, build_grid
+from mf_mpi.dsgd.columns import Columns
+from mf_mpi.dsgd.grid import Grid, build_grid
 from mf_mpi.dsgd.rotation import Rotation
 from mf_mpi.model.factors import Factors
 
@@ -29,11 +30,11 @@ class Problem:
         self.trained = trained
         self.job, self.history, self.seed, self.scale = job, history, seed, scale
         item_counts = history.item_counts() if item_counts is None else item_counts
-        # A row whose count is set to zero stays as it is.
+        self.columns = Columns.balanced(job.comm, item_counts, history.blocks)
+        # Of this rank's rows. One whose count is set to zero stays as it is.
         self.user_counts = history.user_counts().astype(np.float64)
-        self.item_counts = item_counts.astype(np.float64)
-        self.ratings = int(self.item_counts.sum())
-        self.columns = Columns.balanced(self.item_counts, history.blocks)
+        self.item_counts = item_counts[self.columns.own].astype(np.float64)
+        self.ratings, self.sparsity = int(item_counts.sum()), sparsity(history, item_counts)
         self.rotation = Rotation(job, history.blocks, self.ratings)
         held = np.clip(HELD_SHARE * self.ratings, *HELD_RATINGS)
         enough = hold_out and self.ratings >= FEWEST_TO_HOLD_OUT

@@ -11,25 +11,27 @@ the same positions. With W workers a pass has W + 1 phases:
     phases 1 … W−1  each other bundle, whole, as it arrives from the next worker
     phase W         its own bundle again, the cells below the diagonal
 
-A row stays in cache while a whole bundle passes it. Communication: a rank sends one bundle a phase
-to its neighbour, and an allgather then gives every rank all items.
+On several ranks a bundle is worked in two halves, and one travels while the other is in hand.
+Communication: a rank receives its first bundles from the ranks that keep their columns, passes one
+bundle a phase to its neighbour, and sends the last ones back.
 """
 
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from lowrank_io.arrays import Array, block
-from lowrank_io.csr import joined_ranges, offsets
+from lowrank_io.arrays import Array, block, even_bounds
+from lowrank_io.csr import offsets
 from lowrank_io.job import Job
 from lowrank_io.runtime.comm import Comm
-from lowrank_io.runtime.jit import compiled
-from mf_mpi.dsgd.grid import Columns
+from mf_mpi.dsgd.columns import Columns
+from mf_mpi.dsgd.rows import aligned_rows
 
-# Takes the local rows and the columns of some cells, and works through them in that order.
-Work: TypeAlias = Callable[[Array, Array], None]
+# Works through some cells in order. It takes their local rows and their columns, the items' rows
+# that are in hand, and for each cell what to add to a slot to find its row among those.
+Work: TypeAlias = Callable[[Array, Array, Array, Array], None]
 
 # With less work than this in a phase, waking a thread costs more than it saves.
 RATINGS_PER_PHASE = 10_000
@@ -42,46 +44,54 @@ class Rotation:
         comm = job.comm
         worthwhile = min(blocks, int((ratings / RATINGS_PER_PHASE) ** 0.5)) // comm.size
         self._threads = max(1, min(comm.min(job.threads.count), worthwhile))
-        ranks = [range(blocks)[block(blocks, comm.size, rank)] for rank in range(comm.size)]
-        self._bundles = [
-            rows[block(len(rows), self._threads, thread)]
-            for rows in ranks
-            for thread in range(self._threads)
-        ]
-        self._first_worker, self._own = comm.rank * self._threads, ranks[comm.rank]
-        self._ranks, self._buffer = ranks, np.empty(0)
-        self.phases = [
-            [self._cells(self._first_worker + thread, phase) for thread in range(self._threads)]
+        ranks = _parts(range(blocks), comm.size)
+        self._bundles = [bundle for rows in ranks for bundle in _parts(rows, self._threads)]
+        self._halves = [_parts(bundle, min(2, comm.size)) for bundle in self._bundles]
+        self._workers = range(comm.rank * self._threads, (comm.rank + 1) * self._threads)
+        self._own, self._room = ranks[comm.rank], np.empty((0, 0), np.float32)
+        self.steps = [
+            [self._cells(worker, phase, half) for worker in self._workers]
             for phase in range(len(self._bundles) + 1)
+            for half in range(min(2, comm.size))
         ]
 
-    def run(self, columns: Columns, order: Array, items: Array, work: Work) -> None:
+    def run(self, columns: Columns, order: Array, items: Array, work: Work, changes: bool) -> None:
         """Work on every cell once; `order` gives the column at each position. Collective.
 
-        `items` has one row an item, and is the same on all ranks before and after.
+        `items` has a row for each of this rank's slots, and gets what the work `changes`.
         """
         ring = self._ring(columns, order, items) if self._job.comm.size > 1 else None
-        for phase, cells in enumerate(self.phases):
-            if ring and phase:
-                leaving = self._bundle(self._first_worker, phase - 1)
-                ring.shift(leaving, self._bundle(self._first_worker + self._threads, phase - 1))
-            self._job.threads.map(lambda part: work(part[0], order[part[1]]), cells)
-        if ring:
-            ring.allgather(self._ranks)
+        rows, shifts = (ring.room, ring.shifts) if ring else (items, np.zeros(len(order), int))
+        for step, cells in enumerate(self.steps):
+            self._job.threads.map(lambda c: work(c[0], order[c[1]], rows, shifts[c[1]]), cells)
+            if ring:
+                ring.wait()
+                phase, half = divmod(step, 2)
+                if phase < len(self._bundles):
+                    ends = self._workers.start, self._workers.stop
+                    ring.shift(half, *(self._half(worker, phase, half) for worker in ends))
+        if ring and changes:
+            ring.hand_back()
+
+    def release(self) -> None:
+        """Free the room in which the items travel."""
+        self._room = np.empty((0, 0), np.float32)
 
     def _ring(self, columns: Columns, order: Array, items: Array) -> "_Ring":
-        if self._buffer.shape != items.shape:
-            self._buffer = np.empty_like(items)
-        sizes = np.diff(columns.starts)[order]
-        members = columns.members[joined_ranges(columns.starts[order], sizes)]
-        return _Ring(self._job.comm, items, self._buffer, members, offsets(sizes))
+        starts = offsets(np.diff(columns.starts)[order])
+        halves = [half for worker in self._workers for half in self._halves[worker]]
+        size = max(starts[h.stop] - starts[h.start] for pair in self._halves for h in pair)
+        if len(self._room) < (rows := size * (len(halves) + 1)):
+            self.release()
+            self._room = aligned_rows(rows + rows // 16, items.shape[1])
+        return _Ring(self._job.comm, columns, order, items, self._room, size, halves)
 
-    def _bundle(self, worker: int, phase: int) -> range:
-        return self._bundles[(worker + phase) % len(self._bundles)]
+    def _half(self, worker: int, phase: int, half: int) -> range:
+        return self._halves[(worker + phase) % len(self._bundles)][half]
 
-    def _cells(self, worker: int, phase: int) -> tuple[Array, Array]:
-        """Return the local rows and the positions of a worker's cells in one phase, in order."""
-        own, held = self._bundles[worker], self._bundle(worker, phase)
+    def _cells(self, worker: int, phase: int, half: int) -> tuple[Array, Array]:
+        """Return the local rows and the positions of a worker's cells in one step, in order."""
+        own, held = self._bundles[worker], self._half(worker, phase, half)
         rows, positions = np.meshgrid(
             np.arange(own.start, own.stop)[::-1], np.arange(held.start, held.stop), indexing="ij"
         )
@@ -91,47 +101,64 @@ class Rotation:
         return rows.ravel() - self._own.start, positions.ravel()
 
 
-@dataclass
+def _parts(whole: range, count: int) -> list[range]:
+    return [whole[block(len(whole), count, part)] for part in range(count)]
+
+
 class _Ring:
-    """Moves the items' rows between ranks, through a buffer in which bundles are contiguous."""
+    """The halves of bundles that a rank has in hand, and one that arrives, each in `size` rows."""
 
-    comm: Comm
-    items: Array
-    buffer: Array
-    members: Array  # the item of each row of the buffer
-    starts: Array  # where each position's column starts in it
+    def __init__(
+        self, comm: Comm, columns: Columns, order: Array, items: Array, room: Array, size: int,
+        halves: list[range],
+    ) -> None:  # fmt: skip
+        """Receive the first `halves`."""
+        self._comm, self._order, self._items, self.room = comm, order, items, room
+        self._slots, self._first_slot = columns.starts[order], columns.bounds[comm.rank]
+        self._starts = offsets(np.diff(columns.starts)[order])
+        self.shifts = np.zeros(len(order), int)  # by position
+        # Where each worker's first half starts in the room, and each one's second.
+        self._held = [deque(size * n for n in range(half, len(halves), 2)) for half in (0, 1)]
+        self._spare = size * len(halves)
+        for number, positions in enumerate(halves):
+            self._place(positions, size * number)
+        self.wait: Callable[[], None] = lambda: None
+        comm.transfer(*self._kept_and_held())()
 
-    def shift(self, leaving: range, coming: range) -> None:
-        """Send some positions to the rank before, and receive others from the rank after."""
-        before, after = ((self.comm.rank + step) % self.comm.size for step in (-1, 1))
-        self.comm.transfer(
-            {before: self._pack(leaving)}, {after: self.buffer[self._rows(coming)]}
-        )()
-        self._unpack(coming)
+    def shift(self, half: int, leaving: range, coming: range) -> None:
+        """Start to send some positions to the rank before, and to receive others from the next."""
+        comm, held = self._comm, self._held[half]
+        before, after = ((comm.rank + step) % comm.size for step in (-1, 1))
+        held.append(self._spare)
+        self._spare = held.popleft()  # free once this transfer has ended
+        self._place(coming, held[-1])
+        self.wait = comm.transfer(
+            [(before, self._rows(leaving, self._spare))], [(after, self._rows(coming, held[-1]))]
+        )
 
-    def allgather(self, held: list[range]) -> None:
-        """Give every rank the positions that each holds."""
-        own = held[self.comm.rank]
-        self._pack(own)
-        self.comm.complete(self.buffer, np.diff(self.starts[[0, *(part.stop for part in held)]]))
-        self._unpack(range(own.start))
-        self._unpack(range(own.stop, held[-1].stop))
+    def hand_back(self) -> None:
+        kept, held = self._kept_and_held()
+        self._comm.transfer(held, kept)()
 
-    def _rows(self, positions: range) -> slice:
-        return slice(self.starts[positions.start], self.starts[positions.stop])
+    def _place(self, positions: range, first_row: int) -> None:
+        part = slice(positions.start, positions.stop)
+        rows = first_row + self._starts[part] - self._starts[positions.start]
+        self.shifts[part] = rows - self._slots[part]
 
-    def _pack(self, positions: range) -> Array:
-        rows = self._rows(positions)
-        return self.items.take(self.members[rows], 0, self.buffer[rows], "clip")
+    def _rows(self, positions: range, first_row: int) -> Array:
+        return self.room[first_row:][: self._starts[positions.stop] - self._starts[positions.start]]
 
-    def _unpack(self, positions: range) -> None:
-        rows = self._rows(positions)
-        _put(self.items, self.members[rows], self.buffer[rows])
+    def _kept_and_held(self) -> tuple[list[tuple[int, Array]], list[tuple[int, Array]]]:
+        """Pair each column that this rank keeps with the rank that starts it, and the reverse."""
+        comm, sizes = self._comm, np.diff(self._starts)
+        starters = np.arange(comm.size).repeat(np.diff(even_bounds(len(sizes), comm.size)))
+        keepers = starters[self._order]
 
+        def pairs(mine: Array, others: Array, rows: Array, firsts: Array) -> list[Any]:
+            chosen = (values[mine == comm.rank].tolist() for values in (others, firsts, sizes))
+            return [(r, rows[first : first + n]) for r, first, n in zip(*chosen, strict=True)]
 
-@compiled()
-def _put(target: Array, places: Array, rows: Array) -> None:
-    for n in range(len(places)):
-        place = np.uint64(places[n])
-        for k in range(rows.shape[1]):
-            target[place, k] = rows[n, k]
+        return (
+            pairs(keepers, starters, self._items, self._slots - self._first_slot),
+            pairs(starters, keepers, self.room, self._slots + self.shifts),
+        )

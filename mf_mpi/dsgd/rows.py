@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowrank_io.arrays import Array
+from lowrank_io.arrays import Array, tiles
 from lowrank_io.runtime.jit import compiled
 from lowrank_io.runtime.keyed_random import mixed
 from mf_mpi.dsgd.loops import LANES, STEP
+
+ROWS_AT_ONCE = 2048
 
 
 class Steps(NamedTuple):
@@ -30,11 +32,22 @@ def row_width(factors: int) -> int:
 
 
 def new_rows(count: int, factors: int) -> Array:
+    return aligned_rows(count, row_width(factors))
+
+
+def aligned_rows(count: int, width: int) -> Array:
     """Return zeroed rows that start on cache lines."""
-    size = count * row_width(factors)
-    memory = np.zeros(size + LANES, np.float32)
+    memory = np.zeros(count * width + LANES, np.float32)
     skip = -memory.ctypes.data // memory.itemsize % LANES
-    return memory[skip : skip + size].reshape(count, row_width(factors))
+    return memory[skip : skip + count * width].reshape(count, width)
+
+
+def packed_factors(rows: Array, factors: int, unit: float) -> Array:
+    """Return the factors times `unit`, in the rows' own memory, which they overwrite."""
+    packed = rows.reshape(-1)[: len(rows) * factors].reshape(len(rows), factors)
+    for part in tiles(len(rows), ROWS_AT_ONCE):
+        packed[part] = factors_of(rows[part], factors) * unit
+    return packed
 
 
 def factors_of(rows: Array, factors: int) -> Array:
@@ -47,10 +60,10 @@ def set_steps(rows: Array, counts: Array, factor: Steps, bias: Steps) -> None:
 
 
 def randomize(
-    rows: Array, factors: int, first: int, centre: float, deviations: Array, key: np.uint64
+    rows: Array, factors: int, codes: Array, centre: float, deviations: Array, key: np.uint64
 ) -> None:
-    """Draw the factors of the rows whose deviation is not zero, keyed by global position."""
-    _randomize(rows, LANES, factors, first, np.float32(centre), deviations.astype(np.float32), key)
+    """Draw the factors of the rows whose deviation is not zero, keyed by their codes."""
+    _randomize(rows, LANES, factors, codes, np.float32(centre), deviations.astype(np.float32), key)
 
 
 @compiled()
@@ -69,7 +82,7 @@ def _set_steps(rows: Array, first: int, counts: Array, factor: Steps, bias: Step
 
 @compiled()
 def _randomize(
-    rows: Array, skip: int, factors: int, first: int, centre: np.float32, deviations: Array,
+    rows: Array, skip: int, factors: int, codes: Array, centre: np.float32, deviations: Array,
     key: np.uint64,
 ) -> None:  # fmt: skip
     """The sum of four uniform draws is close to normal, and vectorises."""
@@ -78,7 +91,7 @@ def _randomize(
         if deviations[row]:
             drawn, scale = rows[row, skip:], deviations[row] * to_unit
             for k in range(factors):
-                bits = mixed(np.uint64((first + row) * factors + k), key)
+                bits = mixed(np.uint64(np.int64(codes[row]) * factors + k), key)
                 total = np.int32(-2 * 0xFFFF)
                 for shift in range(0, 64, 16):
                     total += np.int32(bits >> np.uint64(shift) & quarter)

@@ -1,4 +1,6 @@
-"""What lists need to know about a model's items, worked out when it is first needed. All local.
+"""What lists need to know about a model's items, worked out when it is first needed.
+
+`bias` is collective. All that reads factors is local, and needs all items on this rank.
 
 A user's factors are taken to solve (D + Σ w q qᵀ) p = Σ w t q over their items, with weights w and
 targets t. That is how ALS finds them. For the other models it is a ridge regression, which comes
@@ -12,6 +14,7 @@ import numpy as np
 
 from lowrank_io.arrays import Array
 from lowrank_io.errors import InputError
+from lowrank_io.runtime.comm import Comm
 from mf_mpi.data.scale import Scale
 from mf_mpi.model.event_terms import EventTerms
 from mf_mpi.model.factors import Factors
@@ -26,6 +29,7 @@ BPR_TARGET = 2.0
 
 @dataclass
 class Catalogue:
+    comm: Comm  # over which the items are spread
     options: Options
     scale: Scale
     factors: Factors
@@ -35,8 +39,9 @@ class Catalogue:
     @cached_property
     def bias(self) -> Array:
         """−∞ for an item that the model has learned nothing about."""
-        learned = self.factors.item_factors.any(axis=1) if self.terms else self.counts > 0
-        return np.where(learned, self.factors.item_bias, -np.inf)
+        join, factors = self.comm.concatenate, self.factors
+        learned = join(factors.item_factors.any(axis=1)) if self.terms else self.counts > 0
+        return np.where(learned, join(factors.item_bias), -np.inf)
 
     @property
     def popularity(self) -> Array:

@@ -23,17 +23,21 @@ class EventTerms:
 
     def linked(self, pairs: Events, rows: Array) -> Linked | None:
         """Return what the links add to the lists of some local users."""
-        if self.links is None:
-            return None
-        places, starts = pairs.places_of(rows)
-        weights = self.weighting.weights(pairs, places) * (pairs.values[places] > 0)
-        return Linked(starts[:-1], starts[1:], pairs.items[places], weights, self.links)
+        return linked_to(self.links, self.weighting, pairs, rows)
 
     def add_links(self, scores: Array, items: Array, weights: Array) -> None:
         """Add the links of one user's items to their score of each item."""
         if self.links:
             ends = np.array([0, len(items)])
             Linked(ends[:1], ends[1:], items, weights, self.links).add(slice(1), scores[None], 0)
+
+
+def linked_to(links: Top | None, weighting: Weighting, pairs: Events, rows: Array) -> Linked | None:
+    if links is None:
+        return None
+    places, starts = pairs.places_of(rows)
+    weights = weighting.weights(pairs, places) * (pairs.values[places] > 0)
+    return Linked(starts[:-1], starts[1:], pairs.items[places], weights, links)
 
 
 def trend_of(pairs: Events, weighting: Weighting, options: Options) -> tuple[Array, Array]:

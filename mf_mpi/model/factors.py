@@ -14,7 +14,7 @@ from lowrank_io.arrays import Array
 class Factors:
     """A known pair scores offset + user_bias + item_bias + user_factors · item_factors.
 
-    All are in the ratings' own units. A rank holds its own users, and all items.
+    All are in the ratings' own units. A rank holds its own users, and its block of the items.
     """
 
     offset: float

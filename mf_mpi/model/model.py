@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lowrank_io.arrays import Array
-from lowrank_io.csr import offsets
+from lowrank_io.arrays import Array, even_bounds, tiles
+from lowrank_io.csr import joined_ranges, offsets
 from lowrank_io.errors import InputError
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.storage.atomic import PathLike
@@ -19,12 +19,15 @@ from lowrank_io.storage.hdf5 import (
     Tree,
     open_tree,
     read_rows,
+    read_some,
     read_whole,
     tree_bytes,
     write_tree,
 )
+from lowrank_io.table.texts import Index, Texts
 from mf_mpi.data.by_user import History
 from mf_mpi.data.events import Events
+from mf_mpi.data.id_spelling import written_as_floats
 from mf_mpi.data.ids import Ids
 from mf_mpi.data.rating_columns import Reading
 from mf_mpi.data.ratings import Ratings
@@ -38,13 +41,15 @@ from mf_mpi.options import Options
 
 KIND = "mf-mpi model"
 SETTINGS = ("noise", "sparsity", "damping", "user_bias_penalty", "item_bias_penalty")
+ID_BYTES, KNN_COPIES = 64, 5
+ITEM_ROWS = ("factors", "bias", "implicit_factors")
 # The file's name for each of a history's entries.
 ENTRIES = {"items": "item", "values": "value", "counts": "count", "times": "time"}
 
 
 @dataclass
 class Model:
-    """Each rank holds a range of users with their ratings, and everything about the items."""
+    """A rank holds a range of users with their ratings, a block of items, and all items' counts."""
 
     comm: Comm
     options: Options
@@ -64,7 +69,18 @@ class Model:
 
     @functools.cached_property
     def catalogue(self) -> Catalogue:
-        return Catalogue(self.options, self.scale, self.factors, self.item_counts, self.terms)
+        given = self.options, self.scale, self.factors, self.item_counts, self.terms
+        return Catalogue(self.items.comm, *given)
+
+    @property
+    def with_all_items(self) -> "Model":
+        """The same with every item's id and factors on this rank. Collective the first time."""
+        return self._with_all_items if self.items.comm.size > 1 else self
+
+    @functools.cached_property
+    def _with_all_items(self) -> "Model":
+        factors = self.factors.with_items(self.comm.concatenate)
+        return dataclasses.replace(self, items=self.items.gathered(), factors=factors)
 
     @property
     def own_users(self) -> slice:
@@ -82,9 +98,12 @@ class Model:
         return self.user_counts[rows] > 0
 
     def codes(self, rows: Ratings) -> tuple[Array, Array]:
-        """Return the user and the item of each row; −1 is unknown. Local."""
-        users, items = self.users.codes(rows.user_ids), self.items.codes(rows.item_ids)
-        return users[rows.user], items[rows.item]
+        """Return the user and the item of each row; −1 is unknown. Collective."""
+        users, items = rows.user_ids, rows.item_ids
+        return (
+            users.translated(rows.user, self.users.codes(users.own)),
+            items.translated(rows.item, self.items.codes(items.own)),
+        )
 
     def outline(self) -> dict[str, Any]:
         """Return the figures that describe any model. Local."""
@@ -103,7 +122,8 @@ class Model:
         counts, history = join(self.user_counts), self.history and self.history.gathered()
         return dataclasses.replace(
             self, comm=alone, bounds=bounds, user_counts=counts, history=history,
-            factors=self.factors.with_users(join),
+            users=self.users.gathered(), items=self.items.gathered(),
+            factors=self.factors.with_users(join).with_items(join),
         )  # fmt: skip
 
     def spread(self, comm: Comm) -> "Model":
@@ -112,15 +132,17 @@ class Model:
             return self
         if self.comm.size > 1:
             raise InputError("The model and the frame are spread over different ranks.")
-        bounds, own, rated = _split_users(comm, self.user_counts)
-        counts, history = self.user_counts[own], self.history
+        bounds, own = even_bounds(len(self.users), comm.size), comm.block(len(self.users))
+        counts, history, items = self.user_counts[own], self.history, self.items.spread(comm)
+        rated = _rated(self.user_counts, own)
         if history:
             history = history.with_entries(
                 lambda rows: rows[rated], comm=comm, edges=bounds, starts=offsets(counts)
             )
         return dataclasses.replace(
             self, comm=comm, bounds=bounds, user_counts=counts, history=history,
-            factors=self.factors.with_users(lambda rows: rows[own]),
+            users=self.users.spread(comm), items=items,
+            factors=self.factors.with_users(lambda r: r[own]).with_items(lambda r: r[items.block]),
         )  # fmt: skip
 
     def save(self, path: PathLike, factors_only: bool = False) -> None:
@@ -134,25 +156,19 @@ class Model:
     def _tree(self, factors_only: bool = False) -> Tree:
         if factors_only and self.options.algorithm == "knn":
             raise InputError("A knn model is its ratings, so --factors-only would leave nothing.")
-        factors, part = self.factors, self.comm.block(len(self.items))
+        factors = self.factors
         users = {
-            "id": self.users.texts[self.own_users],
             "count": self.user_counts,
             "factors": factors.user_factors,
             "bias": factors.user_bias,
         }
-        items = {
-            "id": self.items.texts,
-            "count": self.item_counts,
-            "factors": factors.item_factors,
-            "bias": factors.item_bias,
-            "implicit_factors": factors.implicit_factors,
-            "folded": self.folded_items.astype(np.uint8),
-        }
+        items = {"count": self.item_counts, "folded": self.folded_items.astype(np.uint8)}
         if self.terms:
             items |= {"trend": self.terms.trend, "popularity": self.terms.popularity}
             if links := self.terms.links:
                 items |= {"links": links.columns, "link_scores": links.scores}
+        items = {name: rows[self.items.block] for name, rows in items.items()}
+        items |= {name.removeprefix("item_"): rows for name, rows in factors.item_arrays().items()}
         tree: Tree = {
             "algorithm": self.options.algorithm,
             "offset": factors.offset,
@@ -163,8 +179,8 @@ class Model:
             "options": Json(vars(self.options)),
             "reading": Json(vars(self.reading)),
             "summary": Json(self.summary),
-            "users": {name: Shard(rows) for name, rows in users.items()},
-            "items": {name: Shard(rows[part]) for name, rows in items.items() if rows is not None},
+            "users": self.users.to_tree() | {name: Shard(rows) for name, rows in users.items()},
+            "items": self.items.to_tree() | {name: Shard(rows) for name, rows in items.items()},
         }
         if self.terms:
             tree["events"] = vars(self.terms.weighting) | {"diagonal": self.terms.diagonal}
@@ -174,50 +190,51 @@ class Model:
         return tree
 
     @classmethod
-    def load(cls, comm: Comm, path: PathLike | BytesIO, with_ratings: bool = True) -> "Model":
-        """Read this rank's slice of a model; knn always needs its ratings. Collective."""
+    def load(
+        cls, comm: Comm, path: PathLike | BytesIO, with_ratings: bool = True,
+        only: Texts | None = None,
+    ) -> "Model":  # fmt: skip
+        """Read this rank's part of a model. Collective.
+
+        It may lack the users that are not in `only`, which is the same on all ranks. knn always
+        needs all users and their ratings.
+        """
         with open_tree(comm, path, KIND) as tree:
-            users, items = tree["users"], {name: read_rows(v) for name, v in tree["items"].items()}
-            counts, history = read_rows(users["count"]), None
-            scale = Scale(**tree["scale"])
-            bounds, own, rated = _split_users(comm, counts)
-            if "ratings" in tree and (with_ratings or tree["algorithm"] == "knn"):
-                stored = tree["ratings"]
-                entries = {
-                    k: read_rows(stored[v], rated) for k, v in ENTRIES.items() if v in stored
-                }
-                kind: Any = Events if "counts" in entries else History
-                starts = offsets(counts[own])
-                history = kind(
-                    comm, bounds, len(items["id"]), starts, origin=scale.origin, **entries
-                )
-            terms = None
-            if events := tree.get("events"):
-                events = read_whole(events)
-                diagonal, weighting = events.pop("diagonal"), Weighting(**events)
-                terms = EventTerms(weighting, diagonal, items["trend"], items["popularity"])
-                if "links" in items:
-                    terms.links = Top(items["links"], items["link_scores"])
+            users, items, knn = tree["users"], tree["items"], tree["algorithm"] == "knn"
+            user_ids, item_ids = Ids.from_tree(comm, users), Ids.from_tree(comm, items)
+            own: Any = user_ids.block
+            names, counts = user_ids.own, read_rows(users["count"], own)
+            rated: Any = _rated(users["count"], own)
+            if only is not None and not knn:
+                rows = _chosen(user_ids, only)
+                rated = joined_ranges(rated.start + offsets(counts)[rows], counts[rows])
+                own, names, counts = own.start + rows, names.take(rows), counts[rows]
+            stored = tree.get("ratings", {}) if with_ratings or knn else {}
+            entries = {k: read_some(stored[v], rated) for k, v in ENTRIES.items() if v in stored}
+            arrays: Any = [read_some(users[name], own) for name in ("factors", "bias")]
+            arrays += [
+                read_rows(items[name], item_ids.block) for name in ITEM_ROWS if name in items
+            ]
             factors = Factors(
                 tree["offset"],
-                read_rows(users["factors"], own),
-                read_rows(users["bias"], own),
-                items["factors"],
-                items["bias"],
-                items.get("implicit_factors"),
+                *arrays,
                 **{name: tree["descent"][name] for name in SETTINGS if name in tree["descent"]},
             )
-            # A later release may store more options.
-            known = {
-                name: tree["options"][name] for name in vars(Options()).keys() & tree["options"]
-            }
-            clip = tree["clip_low"], tree["clip_high"]
-            return cls(
-                comm, Options(**known), scale, clip,
-                Ids(read_rows(users["id"])), Ids(items["id"]), bounds, counts[own], items["count"],
-                items["folded"].astype(bool), factors, history, tree["summary"],
-                Reading(**tree.get("reading", {})), terms,
-            )  # fmt: skip
+            item_counts, folded = read_rows(items["count"]), read_rows(items["folded"]) > 0
+            terms = _read_terms(tree) if "events" in tree else None
+        bounds, scale = offsets(comm.stack(np.int64(len(counts)))), Scale(**tree["scale"])
+        history = None
+        if entries:
+            kind: Any = Events if "counts" in entries else History
+            starts = offsets(counts)
+            history = kind(comm, bounds, len(item_ids), starts, origin=scale.origin, **entries)
+        # A later release may store more options.
+        known = {name: tree["options"][name] for name in vars(Options()).keys() & tree["options"]}
+        return cls(
+            comm, Options(**known), scale, (tree["clip_low"], tree["clip_high"]),
+            Ids.of(comm, names), item_ids, bounds, counts, item_counts, folded, factors, history,
+            tree["summary"], Reading(**tree.get("reading", {})), terms,
+        )  # fmt: skip
 
 
 def load_summary(comm: Comm, path: PathLike) -> dict[str, Any]:
@@ -226,8 +243,46 @@ def load_summary(comm: Comm, path: PathLike) -> dict[str, Any]:
         return tree["summary"] | {"stores_ratings": "ratings" in tree}
 
 
-def _split_users(comm: Comm, user_counts: Array) -> tuple[Array, slice, slice]:
-    """Split the users evenly, and return the bounds, this rank's users and its ratings."""
-    bounds = np.arange(comm.size + 1) * len(user_counts) // comm.size
-    own, starts = comm.block(len(user_counts)), offsets(user_counts)
-    return bounds, own, slice(int(starts[own.start]), int(starts[own.stop]))
+def loaded_bytes(comm: Comm, path: PathLike, with_ratings: bool, only: Texts | None) -> float:
+    """Estimate a rank's memory for `Model.load`, and for finding ids. Collective."""
+    with open_tree(comm, path, KIND) as tree:
+        users, items, ratings = (
+            sum(rows.nbytes for rows in tree.get(group, {}).values())
+            for group in ("users", "items", "ratings")
+        )
+        counts, knn = (
+            [len(tree[side]["id"]) for side in ("users", "items")],
+            tree["algorithm"] == "knn",
+        )
+        whole = sum(rows.nbytes for name, rows in tree["items"].items() if name not in ITEM_ROWS)
+    share = 1.0 if only is None or knn else min(1.0, len(only) / counts[0])
+    ratings *= KNN_COPIES if knn else with_ratings
+    return (share * (users + ratings) + items + ID_BYTES * sum(counts)) / comm.size + whole
+
+
+def load_reading(comm: Comm, path: PathLike) -> Reading:
+    """Read how a model's data was read. Collective."""
+    with open_tree(comm, path, KIND) as tree:
+        return Reading(**tree.get("reading", {}))
+
+
+def _read_terms(tree: Tree) -> EventTerms:
+    events, items = read_whole(tree["events"]), tree["items"]
+    diagonal = events.pop("diagonal")
+    trend, popularity = (read_rows(items[name]) for name in ("trend", "popularity"))
+    links = Top(items["links"][:], items["link_scores"][:]) if "links" in items else None
+    return EventTerms(Weighting(**events), diagonal, trend, popularity, links)
+
+
+def _chosen(ids: Ids, wanted: Texts) -> Array:
+    """Return this rank's rows of the wanted ids, and the first, which messages name. Local."""
+    chosen = Index(wanted).rows_of(ids.own) >= 0
+    chosen[written_as_floats(ids.own)[0]] = True  # format 1 may hold "1.0" for "1"
+    chosen[: int(ids.block.start == 0)] = True
+    return np.flatnonzero(chosen)
+
+
+def _rated(user_counts: Any, users: slice) -> slice:
+    """Return where some users' ratings are, from counts that may be on disk."""
+    before = sum(int(user_counts[part].sum()) for part in tiles(users.start, 2**18))
+    return slice(before, before + int(user_counts[users].sum()))

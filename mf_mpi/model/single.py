@@ -1,6 +1,7 @@
 """One list, for a user or for a basket. Safe from several threads: nothing here changes the model.
 
-Local, unless the model is spread over ranks. Only `knn` reads the rows of other users.
+Local, unless the model is spread over ranks; each then keeps a copy of all items. Only `knn` reads
+the rows of other users.
 """
 
 import sys
@@ -53,6 +54,7 @@ def top(model: Model, user: Any, basket: Any, request: Request) -> tuple[Array, 
     """Return the ids and the scores of one user's list, or else of a basket's."""
     if (user is None) == (basket is None):
         raise InputError("Give either a user or a basket.")
+    model = model.with_all_items
     if basket is not None:
         items, scores = _for_basket(model, Basket.of(model, basket), request)
         return model.items.texts[items], scores
@@ -71,18 +73,19 @@ def top(model: Model, user: Any, basket: Any, request: Request) -> tuple[Array, 
 
 def basket_lists(model: Model, ids: Any, request: Request, explain: bool, shown: bool) -> Lists:
     """Return a basket's list as a table; an empty one on the ranks where it is not `shown`."""
+    model = model.with_all_items
     basket, length = Basket.of(model, ids), min(request.length, len(model.items))
     items, scores = _for_basket(model, basket, request)
     rows, known = int(shown), len(basket.items) > 0
     best = Top(np.full((rows, length), -1, np.int32), np.zeros((rows, length), scores.dtype))
     best.columns[:, : len(items)], best.scores[:, : len(items)] = items, scores
-    lists = Lists(("user", "item"), np.full(rows, BASKET), model.items.texts, best)
-    lists.known = np.full(rows, known)
+    reasons = None
     if explain:
-        lists.reasons = np.full((rows, length, REASONS), -1, np.int32)
-        reasons = strongest(model, basket.items, basket.weights, basket.parts, basket.bonus, items)
-        lists.reasons[:, : len(items)] = reasons
-    return lists
+        reasons = np.full((rows, length, REASONS), -1, np.int32)
+        weighted = basket.items, basket.weights, basket.parts, basket.bonus
+        reasons[:, : len(items)] = strongest(model, *weighted, items)
+    askers, flags = np.full(rows, BASKET), np.full(rows, known)
+    return Lists(("user", "item"), askers, model.items, best, flags, reasons=reasons)
 
 
 def _by_neighbours(model: Model, users: Array, request: Request) -> tuple[Array, Array]:

@@ -5,15 +5,18 @@ the score does, and among equal scores puts the lower column first.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from lowrank_io.arrays import Array, tiles
+from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.jit import REORDER, compiled
 from lowrank_io.runtime.threads import Threads
 
 # A tile of scores is scanned while it is still in the second cache.
 TILE_ROWS, TILE_COLUMNS = 192, 1024
+PASSING_TILES = 32  # of columns, that a rank holds at a time
 # Scores are compared with a list's last in groups, which vectorises; few groups hold a better one.
 GROUP = 64
 EMPTY = -0x7F800001 << 32  # the key of −∞ in column −1
@@ -78,28 +81,34 @@ def empty_heaps(rows: int, length: int) -> Array:
 
 def top_of_product(
     threads: Threads, left: Array, right: Array, bias: Array, seen: Seen, length: int,
-    linked: Linked | None = None,
+    linked: Linked | None = None, comm: Comm | None = None,
 ) -> Top:  # fmt: skip
-    """List the best of left · rightᵀ + bias, where a column whose bias is −∞ is never listed."""
-    top = Top.empty(len(left), length)
-    right = np.column_stack([right, bias])
-    panels = [(part.start, right[part].T) for part in tiles(len(right), TILE_COLUMNS)]
+    """List the best of left · rightᵀ + bias, where a column whose bias is −∞ is never listed.
 
-    def work(rows: slice) -> None:
+    With a `comm`, over which `right` is spread evenly, its rows pass by every rank. Collective.
+    """
+    comm, top, heaps = comm or Comm(), Top.empty(len(left), length), empty_heaps(len(left), length)
+
+    def work(passing: Array, first: int, rows: slice) -> None:
         count = rows.stop - rows.start
-        memory, heaps = np.empty(count * TILE_COLUMNS, np.float32), empty_heaps(count, length)
-        padded = np.ones((count, right.shape[1]), np.float32)
+        memory = np.empty(count * TILE_COLUMNS, np.float32)
+        padded = np.ones((count, passing.shape[1]), np.float32)
         padded[:, :-1] = left[rows]
         with np.errstate(invalid="ignore"):  # BLAS multiplies its zero padding by −∞
-            for first, panel in panels:
-                tile = memory[: count * panel.shape[1]].reshape(count, -1)
-                np.matmul(padded, panel, out=tile)
+            for part in tiles(len(passing), TILE_COLUMNS):
+                tile = memory[: count * (part.stop - part.start)].reshape(count, -1)
+                np.matmul(padded, passing[part].T, out=tile)
                 if linked:
-                    linked.add(rows, tile, first)
-                seen.offer(rows, tile, first, heaps)
-        top.fill(rows, heaps)
+                    linked.add(rows, tile, first + part.start)
+                seen.offer(rows, tile, first + part.start, heaps[rows])
+        if first + len(passing) == len(bias):
+            top.fill(rows, heaps[rows])
 
-    threads.map(work, tiles(len(left), TILE_ROWS))
+    own = comm.block(len(bias)).start
+    for part in tiles(len(bias), PASSING_TILES * TILE_COLUMNS):
+        mine = right[max(0, part.start - own) : max(0, part.stop - own)]
+        passing = np.column_stack([comm.concatenate(mine), bias[part]])
+        threads.map(partial(work, passing, part.start), tiles(len(left), TILE_ROWS))
     return top
 
 

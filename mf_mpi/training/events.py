@@ -94,8 +94,8 @@ def continued(
     """Sweep once more, from `factors`, which have zeros for new ids. Collective."""
     problem = Problem(job, _learnable(pairs), options)
     users = redistribute(job.comm, factors.user_factors, problem.by_user.bounds)
-    own = problem.by_item.users
-    items = factors.item_factors[own] / trend[own, None]
+    side = problem.by_item
+    items = redistribute(job.comm, factors.item_factors, side.bounds) / trend[side.users, None]
     sweeps = Sweeps(job, problem, options, users, items, [])
     sweeps.sweep()
     return _finished(sweeps, pairs)
@@ -121,9 +121,10 @@ def _finished(sweeps: Sweeps, pairs: Events) -> tuple[Factors, EventTerms]:
     problem, solution = sweeps.problem, sweeps.finish()
     trend, popularity = trend_of(problem.pairs, problem.weighting, sweeps.options)
     users = redistribute(pairs.comm, solution.users, pairs.bounds)
-    solution.items *= trend[:, None]
-    user_bias, item_bias = (np.zeros(len(rows), np.float32) for rows in (users, trend))
-    factors = Factors(0.0, users, user_bias, solution.items, item_bias)
+    own = pairs.comm.block(len(trend))
+    items = solution.items[own] * trend[own, None]
+    user_bias, item_bias = (np.zeros(len(rows), np.float32) for rows in (users, items))
+    factors = Factors(0.0, users, user_bias, items, item_bias)
     terms = EventTerms(problem.weighting, solution.diagonal, trend, popularity)
     if weight := sweeps.options.link_weight:
         terms.links = item_links(sweeps.job, problem, weight * trend)

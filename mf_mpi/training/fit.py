@@ -8,6 +8,7 @@ import numpy as np
 from lowrank_io.app.describe import many
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
+from lowrank_io.runtime.routing import redistribute
 from lowrank_io.storage.checkpoint import Checkpoint
 from mf_mpi.data.by_user import History
 from mf_mpi.data.dataset import Dataset, lined_up
@@ -15,7 +16,7 @@ from mf_mpi.data.events import Events
 from mf_mpi.data.ratings import Ratings
 from mf_mpi.data.scale import Scale, tamed
 from mf_mpi.dsgd.descent import Descent
-from mf_mpi.dsgd.grid import Probe
+from mf_mpi.dsgd.grid import Grid
 from mf_mpi.dsgd.problem import Problem
 from mf_mpi.dsgd.rules.by_name import RULES
 from mf_mpi.model.factors import Factors
@@ -59,7 +60,7 @@ def _summed(data: Dataset) -> Dataset:
     return data
 
 
-def _mean_rmse(problem: Problem, probe: Probe) -> float:
+def _mean_rmse(problem: Problem, probe: Grid) -> float:
     """Return the error of the mean rating on held-out ones. Collective."""
     comm, mean = problem.job.comm, problem.scale.mean - problem.scale.origin
     errors = probe.entries[:, 2].view(np.float32).astype(float) - mean
@@ -103,16 +104,17 @@ class Trainer:
             notes = [*notes, f"Learned {many(self._wild, 'rating')} far from the rest as {ends}."]
         elif self._wild:
             self._scale = Scale.measure(history)
-        cells = len(history.block_users()) * history.blocks
+        local = len(self._log.items), len(users), len(history.block_users()) * history.blocks
+        need = training_bytes(options, *local, shape, job.comm.size, validated)
         job.require_memory(
-            training_bytes(options, len(self._log.items), len(users), shape, cells, validated),
+            need + (0 if self._problem else max(0, job.held() - 8 * local[0])),  # such as folds
             "Training",
             "Run on more nodes, or lower --n-factors.",
         )
         if options.algorithm == "knn":
             if validated:
                 raise InputError("knn has no epochs to stop, so it takes no --validation-frame.")
-            factors = Factors.flat(self._scale.mean, len(users), history.item_count)
+            factors = Factors.flat(self._scale.mean, len(users), len(data.items.own))
             figures: dict[str, Any] = {"epochs": 0}
         elif options.algorithm == "als":
             events = self._event_trainer(job, options)
@@ -178,8 +180,9 @@ class Trainer:
         )  # fmt: skip
         factors = descent.run(checkpoint or self._checkpoint(job, options))
         if turned:
-            factors = factors.with_users(job.comm.concatenate).transposed()
-            factors = factors.with_users(lambda rows: rows[history.users].copy())
+            comm, bounds = job.comm, self._data.items.bounds
+            factors = factors.transposed().with_items(lambda rows: redistribute(comm, rows, bounds))
+            factors = factors.with_users(lambda rows: redistribute(comm, rows, history.bounds))
         schedule = descent.schedule
         no_signal = False
         if not options.implicit and problem.scale.deviation and not any(problem.bias_variances):

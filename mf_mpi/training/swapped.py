@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from lowrank_io.arrays import Array
 from lowrank_io.errors import InputError
 from mf_mpi.data.ids import Ids
 from mf_mpi.data.ratings import Ratings
@@ -13,7 +12,7 @@ CHANCE = 1e-6
 
 
 def refuse_swapped(model: Model, ratings: Ratings) -> None:
-    """Columns that the user named are taken at their word. Local, and the same on all ranks."""
+    """Columns that the user named are taken at their word. Collective."""
     if ratings.roles.given >= {"user", "item"}:
         return
     users, items = ratings.user_ids, ratings.item_ids
@@ -21,13 +20,13 @@ def refuse_swapped(model: Model, ratings: Ratings) -> None:
     turned = _share(users, model.items), _share(items, model.users)
     swapped = max(straight) < 0.5 < min(turned)
     if ratings.roles.guessed & {"user", "item"} and sum(turned) > sum(straight):
-        items_as_users = model.users.codes(model.items.texts) >= 0
-        shared = items_as_users.sum()
+        items_as_users = _share(model.items, model.users)
+        shared = items_as_users * len(model.items)
         # New users who rate known items show on one side only.
         apart = shared < min(len(model.users), len(model.items)) / 2
         swapped |= apart and max(straight) < 0.5 < max(turned)
         # If one range of numbers holds the other, a swapped file never leaves the shorter.
-        chance = (shared / len(model.users)) ** len(users) * np.mean(items_as_users) ** len(items)
+        chance = (shared / len(model.users)) ** len(users) * items_as_users ** len(items)
         swapped |= min(turned) == 1 and min(straight) > 0 and chance < CHANCE
     if swapped:
         names = ratings.roles.names
@@ -39,5 +38,5 @@ def refuse_swapped(model: Model, ratings: Ratings) -> None:
         )
 
 
-def _share(texts: Array, known: Ids) -> float:
-    return float(np.mean(known.codes(texts) >= 0))
+def _share(ids: Ids, known: Ids) -> float:
+    return ids.comm.sum(int(np.count_nonzero(known.codes(ids.own) >= 0))) / len(ids)

@@ -43,11 +43,12 @@ def update(job: Job, model: Model, ratings: Ratings) -> Model:
         )
     refuse_swapped(model, ratings)
     options, size = model.options, len(model.history.items) + len(ratings)
-    need = UPDATE_BYTES_PER_RATING * size
+    need, shape = UPDATE_BYTES_PER_RATING * size, (len(model.users), len(model.items))
     if model.terms:
-        shape = len(model.users), len(model.items)
-        need = training_bytes(options, size, len(model.user_counts), shape, 0, False)
-    job.require_memory(need, "The update", "Run on more nodes.")
+        need = training_bytes(options, size, len(model.user_counts), 0, shape, job.comm.size, False)
+    arrays = model.factors.user_arrays() | model.factors.item_arrays()
+    copies = sum(rows.nbytes for rows in arrays.values())
+    job.require_more(need + copies, "The update", "Run on more nodes.")
     ids, origin = (model.users, model.items), model.scale.origin
     data = lined_up(job, ratings, *ids, model.bounds, origin, options.implicit)
     require_ratings(data, options)
@@ -121,11 +122,15 @@ def _extended(model: Model, data: Dataset, history: History) -> Model:
     """Return the model with a longer history, and rows of zeros for its new ids."""
     own, items = len(history.starts) - 1, history.item_count
     factors = model.factors.with_users(lambda rows: _padded(rows, own))
+
+    def spread_anew(rows: Array) -> Array:
+        return _padded(redistribute(model.comm, rows, data.items.bounds), len(data.items.own))
+
     return dataclasses.replace(
         model, users=data.users, items=data.items, bounds=history.bounds, history=history,
         user_counts=history.user_counts(), item_counts=history.item_counts(),
         folded_items=_padded(model.folded_items, items, True),
-        factors=factors.with_items(lambda rows: _padded(rows, items)),
+        factors=factors.with_items(spread_anew),
     )  # fmt: skip
 
 
@@ -164,17 +169,19 @@ def _fold_in(
     shape = homes[-1], history.item_count
     part = by_user(job, codes, history.items, history.values, shape, origin=history.origin)
     problem = Problem(job, part, options.seed, False, model.scale, trained=factors)
+    held = len(part.items), len(part.starts), 0
+    need = training_bytes(options, *held, shape, comm.size, True)
+    job.require_more(need, "The update", "Run on more nodes.")
     rule = RULES[options.algorithm](job, problem, options)
     rule.expect(Scale.measure(part))
     problem.user_counts *= redistribute(comm, free_users[active], part.bounds)
-    problem.item_counts *= free_items
+    problem.item_counts *= free_items[problem.columns.own]
     before = factors.with_users(lambda rows: redistribute(comm, rows[active], part.bounds))
 
     def start() -> None:
         rule.adopt(before)
-        blank_users, blank_items = (
-            ~f.any(axis=1) for f in (before.user_factors, before.item_factors)
-        )
+        blank_users = ~before.user_factors.any(axis=1)
+        blank_items = problem.columns.from_codes(np.count_nonzero(before.item_factors, axis=1) == 0)
         rule.start(problem.user_counts * blank_users, problem.item_counts * blank_items)
 
     epochs = -1 if options.adaptive else options.n_epochs
@@ -184,5 +191,6 @@ def _fold_in(
     after = after.with_users(lambda rows: redistribute(comm, rows, homes))
     for name, rows in factors.user_arrays().items():
         rows[active & free_users] = after.user_arrays()[name][free_users[active]]
+    own = free_items[model.items.block]
     for name, rows in factors.item_arrays().items():
-        rows[free_items] = after.item_arrays()[name][free_items]
+        rows[own] = after.item_arrays()[name][own]

@@ -13,15 +13,14 @@ from lowrank_io.arrays import Array
 from lowrank_io.job import Job
 from lowrank_io.storage.atomic import write_text
 from psvm_mpi import describe
-from psvm_mpi.cli.using import read_scored
-from psvm_mpi.model.model import Model
+from psvm_mpi.cli.using import load_model, read_scored
 
 SCATTER_POINTS = 1500
 
 
 def run(job: Job, arguments: Namespace) -> Summary:
     require_plots()
-    model = Model.load(job.comm, arguments.saved_model)
+    model = load_model(job, arguments)
     summary, pairs = model.summary, None
     scored = {
         f"the {name} rows": summary.get(f"{name}_metrics") for name in ("validation", "training")

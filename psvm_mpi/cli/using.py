@@ -1,5 +1,6 @@
 """The commands that read a saved model."""
 
+import os
 from argparse import Namespace
 
 from lowrank_io.app.handlers import output_format, write_rows
@@ -11,20 +12,22 @@ from lowrank_io.shared_options import ReadOptions
 from lowrank_io.table.frame import Frame
 from psvm_mpi import describe
 from psvm_mpi.model.export import write_libsvm
-from psvm_mpi.model.model import Model
+from psvm_mpi.model.model import Model, load_summary
+
+MODEL_COPIES = 3  # as stored, and prepared for the kernel in two precisions
 
 
 def predict(job: Job, arguments: Namespace) -> Summary | None:
     as_written = output_format(arguments) == "csv"
-    model = Model.load(job.comm, arguments.saved_model)
+    model = load_model(job, arguments)
     frame = read_scored(job, model, arguments)
     with job.stage("score", "Scoring"):
         columns = model.columns(job, frame, as_written, arguments.id_column)
-    return write_rows(job.comm, arguments, columns, len(columns["predict"]))
+    return write_rows(job, arguments, [columns])
 
 
 def evaluate(job: Job, arguments: Namespace) -> Summary:
-    model = Model.load(job.comm, arguments.saved_model)
+    model = load_model(job, arguments)
     frame = read_scored(job, model, arguments)
     with job.stage("score", "Scoring"):
         figures = model.evaluate(job, frame, arguments.count_unseen_labels)
@@ -33,13 +36,19 @@ def evaluate(job: Job, arguments: Namespace) -> Summary:
 
 
 def show(job: Job, arguments: Namespace) -> Summary:
-    summary = Model.load(job.comm, arguments.saved_model).summary
+    summary = load_summary(job.comm, arguments.saved_model)
     return Summary(summary, describe.model(summary))
 
 
 def export(job: Job, arguments: Namespace) -> Summary:
-    figures = write_libsvm(job.comm, Model.load(job.comm, arguments.saved_model), arguments.output)
+    figures = write_libsvm(job.comm, load_model(job, arguments), arguments.output)
     return Summary(figures, f"Wrote {arguments.output}. Score DATA with:\n  {figures['command']}")
+
+
+def load_model(job: Job, arguments: Namespace) -> Model:
+    size = job.comm.on_root(lambda: os.path.getsize(arguments.saved_model))
+    job.require_memory(MODEL_COPIES * size, "The model", "Every rank holds all of it.")
+    return Model.load(job.comm, arguments.saved_model)
 
 
 def read_scored(job: Job, model: Model, arguments: Namespace) -> Frame:

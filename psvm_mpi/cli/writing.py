@@ -12,6 +12,8 @@ from psvm_mpi.cli.fitting import read
 from psvm_mpi.data.labels import label_column
 from psvm_mpi.data.synthetic import clusters
 
+BYTES_PER_CELL = 12
+
 
 def generate(job: Job, arguments: Namespace) -> Summary:
     first, count = arguments.first_row, arguments.rows
@@ -30,6 +32,8 @@ def convert(job: Job, arguments: Namespace) -> Summary:
         frame.columns[frame.label_name] = frame.relabelled(frame.label_name)
     elif frame.source.relabel:
         raise InputError("--relabel needs the label column. Name it with --y.")
+    cells = 0 if frame.matrix is not None else len(frame) * len(frame.columns)
+    job.require_more(BYTES_PER_CELL * cells, "Converting", "Run on more nodes.")
     write_frame(frame, arguments.output)
     figures = {"rows": frame.nrows, "columns": frame.shape[1], "label": frame.label_name}
     return written(arguments, figures, "{rows:,} rows of {columns:,} columns")

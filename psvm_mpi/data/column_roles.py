@@ -9,8 +9,16 @@ import numpy as np
 
 from lowrank_io.arrays import Array
 from lowrank_io.errors import InputError
+from lowrank_io.table.columns import Text
 from lowrank_io.table.frame import Frame
-from lowrank_io.table.inference import count_distinct, infer_type, levels, numbers
+from lowrank_io.table.inference import (
+    ColumnType,
+    count_distinct,
+    infer_type,
+    levels,
+    numbers,
+    plain_numbers,
+)
 from lowrank_io.table.names import listed, position_of
 from psvm_mpi.data.alignment import ENOUGH_ROWS, Layout
 from psvm_mpi.options import ColumnOptions
@@ -47,12 +55,13 @@ def choose_columns(frame: Frame, layout: Layout, options: ColumnOptions) -> Choi
     choice = Choice(np.empty(0, np.intp), notes=[f"Ignored: {listed(ignored)}."] if ignored else [])
     free_text, counters = [], []
     table = [] if frame.matrix is not None else list(frame.columns)
-    for name in (name for name in table if name not in unused and name not in categories):
-        found = infer_type(frame, name)
+    table = [name for name in table if name not in unused and name not in categories]
+    for name, doubtful, filling in zip(table, *_survey(frame, table), strict=True):
+        found = infer_type(frame, name) if doubtful else ColumnType("number")
         if found.kind == "date":
             choice.date_formats[name] = found.date_format
         elif found.kind == "number":
-            if name not in kept and _is_counter(frame, name):
+            if filling and name not in kept and _is_counter(frame, name):
                 counters.append(name)
         else:
             categories.append(name)
@@ -111,25 +120,39 @@ def _positions(layout: Layout, names: Sequence[str | None]) -> list[int]:
     return [position for position in found if position is not None]
 
 
+def _survey(frame: Frame, names: list[str]) -> tuple[Array, Array]:
+    """Flag the columns that may be no numbers, and the whole numbers that nearly fill their range.
+
+    Collective, with one message for all.
+    """
+    found = np.zeros((len(names), 4))  # other than numbers, not whole, the largest, −the smallest
+    for facts, name in zip(found, names, strict=True):
+        values = plain_numbers(frame, name)
+        facts[0] = values is None or (
+            isinstance(frame.raw(name), Text) and not frame.source.untyped
+        )
+        if values is None:
+            facts[1] = True
+            continue
+        values = values.astype(float, copy=False)
+        facts[1] = not np.array_equal(values, np.rint(values))
+        facts[2:] = np.nan_to_num([values.max(initial=-np.inf), -values.min(initial=np.inf)])
+    other, fraction, high, negated_low = frame.comm.max(found).T
+    with np.errstate(over="ignore"):
+        span = high + negated_low + 1
+    counts = (frame.nrows <= span) & (span <= COUNTER_SPAN * frame.nrows)
+    return other > 0, counts & (fraction == 0) & (frame.nrows >= ENOUGH_ROWS)
+
+
 def _is_free_text(frame: Frame, name: str) -> bool:
     hashes = frame.column(name).as_text().cells.drop_nulls().hash().to_numpy()
     return frame.nrows >= ENOUGH_ROWS and count_distinct(frame.comm, hashes) > frame.nrows / 2
 
 
 def _is_counter(frame: Frame, name: str) -> bool:
-    """Distinct whole numbers that nearly fill their range, and are no plausible measurement."""
-    start = frame.raw(name).take(slice(8)).numbers(frame.source.marks)
-    if frame.comm.any(bool(np.modf(start)[0].any())):
-        return False  # spares most columns of fractions a full parse
+    """Whether whole numbers that nearly fill their range are distinct, and no measurement."""
     values = numbers(frame, name, AS_CATEGORY).astype(np.float64)
-    fraction = not np.array_equal(values, np.rint(values))
-    bounds = np.array([values.max(initial=-np.inf), -values.min(initial=np.inf), fraction])
-    high, negated_low, fraction = frame.comm.max(np.nan_to_num(bounds))
-    if (
-        fraction
-        or not ENOUGH_ROWS <= frame.nrows <= high + negated_low + 1 <= COUNTER_SPAN * frame.nrows
-    ):
-        return False
+    high, negated_low = frame.comm.max(np.max([values, -values], axis=1, initial=-np.inf))
     if count_distinct(frame.comm, (values + negated_low).astype(np.int64)) < frame.nrows:
         return False
     if frame.nrows >= MANY_ROWS or ID_NAME.search(name):

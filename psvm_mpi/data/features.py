@@ -16,11 +16,12 @@ from lowrank_io import csr
 from lowrank_io.arrays import Array, Matrix, narrowed
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
+from lowrank_io.reading.pieces import REMEDY
 from lowrank_io.runtime.jit import compiled
 from lowrank_io.storage.hdf5 import Json, Tree, read_whole
 from lowrank_io.table.columns import numbers_among
 from lowrank_io.table.frame import Frame
-from lowrank_io.table.inference import days, numbers
+from lowrank_io.table.inference import days, numbers, plain_numbers
 from lowrank_io.table.names import Numbered, listed, position_of
 from psvm_mpi.data.alignment import Layout
 from psvm_mpi.data.column_roles import AS_CATEGORY, choose_columns, level_codes
@@ -72,6 +73,7 @@ class FeatureMap:
         )
         choice = choose_columns(frame, layout, options)
         self = cls(layout, choice.numeric, choice.date_formats, choice.levels, notes=choice.notes)
+        job.require_more(self.bytes_for(frame), f"Preparing {frame.source.name}", REMEDY)
         X = self._numbers(frame)
         dense, moments = isinstance(X, np.ndarray), column_moments(frame.comm, X, weights)
         if max(-moments.low.min(initial=0), moments.high.max(initial=0)) > LARGEST:
@@ -132,6 +134,15 @@ class FeatureMap:
     @property
     def width(self) -> int:
         return len(self.numeric) + sum(map(len, self.levels.values()))
+
+    def bytes_for(self, frame: Frame) -> int:
+        """Estimate the memory that `transform` takes on this rank."""
+        X, levels = frame.matrix, self.width - len(self.numeric)
+        cells = len(frame) * (levels if levels <= MAX_DENSE_LEVELS else 3 * len(self.levels))
+        if X is None or isinstance(X, np.ndarray) or len(self.shift):
+            size = 8 if X is None else max(4, X.dtype.itemsize)
+            return 2 * size * (cells + len(frame) * len(self.numeric))
+        return 24 * (cells + X.nnz)
 
     def align(self, frame: Frame) -> Frame:
         """Give a frame's columns, its label too, the names they had in training. Collective."""
@@ -206,15 +217,24 @@ class FeatureMap:
         X = frame.matrix
         if X is None:
             X = np.empty((len(self.numeric), len(frame)))
-            for values, position in zip(X, self.numeric, strict=True):
-                name = self.layout.names[position]
-                if name in self.date_formats:
-                    values[:] = days(frame, name, self.date_formats[name])
+            names = [self.layout.names[position] for position in self.numeric]
+            suspect = np.ones(len(names), np.int8)
+            for at, name in enumerate(names):
+                if (
+                    name not in self.date_formats
+                    and (plain := plain_numbers(frame, name)) is not None
+                ):
+                    X[at], suspect[at] = plain, False
+            for at in np.flatnonzero(frame.comm.max(suspect)).tolist():
+                if (name := names[at]) in self.date_formats:
+                    X[at] = days(frame, name, self.date_formats[name])
                 else:
-                    values[:] = numbers(frame, name, AS_CATEGORY)
+                    X[at] = numbers(frame, name, AS_CATEGORY)
             return np.ascontiguousarray(X.T)
         if len(self.numeric) < X.shape[1]:
             lacks_label = X.shape[1] < len(self.layout.names)
+            if X.shape[1] > len(self.layout.names):  # scipy's choosing costs memory for each column
+                X = X[:, : len(self.layout.names)]
             X = X[:, self._without_label(self.numeric) if lacks_label else self.numeric]
         dtype = np.float32 if np.can_cast(X.dtype, np.float32) else np.float64
         dense = isinstance(X, np.ndarray)

@@ -20,6 +20,7 @@ from psvm_mpi.model.machine import Machine
 from psvm_mpi.model.voting import coupled, sigmoid, vote_scores
 
 KIND = "psvm-mpi model"
+BYTES_PER_SCORE = 24  # with its probability, and its place in the curves
 UNSEEN = "(unseen)"  # the confusion matrix's name for all labels that are no class
 
 
@@ -58,6 +59,9 @@ class Model:
         return self.machine.decide(X, job.threads, finish)
 
     def scores_of(self, job: Job, frame: Frame) -> Array:
+        outputs = BYTES_PER_SCORE * len(frame) * (len(self.classes or ()) + 2)
+        need = self.features.bytes_for(frame) + outputs
+        job.require_more(need, f"Scoring {frame.source.name}", "Run on more nodes, or in parts.")
         return self.scores(job, self.features.transform(frame, job.progress.warn))
 
     def codes(self, scores: Array) -> Array:
@@ -166,3 +170,9 @@ class Model:
                 tree["sigmoids"],
                 tree["summary"],
             )
+
+
+def load_summary(comm: Comm, path: PathLike) -> dict[str, Any]:
+    """Read a model's summary alone. Collective."""
+    with open_tree(comm, path, KIND) as tree:
+        return tree["summary"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 import time
@@ -134,6 +135,16 @@ def test_a_mismatched_launcher_is_refused(site):
 def test_a_folder_that_the_nodes_do_not_share_is_refused(site):
     log = Batch(site, "train-svm", TWO_RANKS, SVM_MODEL="/dev/shm/model.h5").finish("FAILED")
     assert log.count("not all nodes share its folder") == 1
+
+
+@pytest.mark.parametrize("library", [{}, OPEN_MPI], ids=["wheel", "Open MPI"])
+@pytest.mark.parametrize("step", ["--nodes=1 --ntasks=1", "--nodes=2 --ntasks=4 --pty"])
+def test_a_plain_command_in_a_step_runs_alone(site, step, library):
+    command = f"{sys.executable} -m mf_mpi train ratings.h5 --model plain.h5 --n-epochs 2; exit"
+    line = f"srun --mpi=none {step} bash -c {shlex.quote(command)}"
+    in_a_terminal = "script", "--quiet", "--return", "--command", line, "/dev/null"
+    output = slurm(*in_a_terminal, cwd=site, env=os.environ | library, stdin=subprocess.DEVNULL)
+    assert output.count("1 rank ×") == 1, output
 
 
 def test_distributed_tests_pass_on_open_mpi():

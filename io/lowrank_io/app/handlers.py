@@ -8,6 +8,7 @@ from lowrank_io.app.summary import Figures, Summary
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.runtime.comm import Comm
+from lowrank_io.runtime.memory import BASE_BYTES
 from lowrank_io.storage.output import Block, check_format, write_table
 
 
@@ -46,10 +47,15 @@ def output_format(arguments: Namespace) -> str:
     return check_format(arguments.output)
 
 
-def write_rows(
-    comm: Comm, arguments: Namespace, blocks: Block | Iterable[Block], local_rows: int
-) -> Summary | None:
+def write_rows(job: Job, arguments: Namespace, blocks: Iterable[Block]) -> Summary | None:
     """Collective."""
-    write_table(comm, blocks, arguments.output)
-    figures = {"rows": comm.sum(local_rows)}
+    lengths: list[int] = []
+
+    def counted(block: Block) -> Block:
+        lengths.append(len(next(iter(block.values()))))
+        return block
+
+    room = job.memory - BASE_BYTES - job.held()
+    write_table(job.comm, map(counted, blocks), arguments.output, room)
+    figures = {"rows": job.comm.sum(sum(lengths))}
     return written(arguments, figures, "{rows:,} rows") if arguments.output else None

@@ -74,13 +74,14 @@ def _execute(program: Program, command: Command, arguments: Namespace, watchdog:
     from lowrank_io.runtime.comm import world
     from lowrank_io.runtime.failure import abort_on_failure
     from lowrank_io.runtime.progress import Verbosity
+    from lowrank_io.runtime.threads import limit_polars
     from lowrank_io.storage.atomic import print_bytes
 
     comm = world()
     verbosity = Verbosity(Verbosity.NORMAL + arguments.verbose - arguments.quiet)
     with abort_on_failure(comm), start_job(comm, run_options, verbosity) as job:
         watchdog.checkpoint = job.checkpoint_file
-        os.environ.setdefault("POLARS_MAX_THREADS", str(job.threads.count))
+        limit_polars(job.threads)
         _check_files(job, command, arguments)
         package = "" if "." in command.run else program.name.replace("-", "_") + ".cli."
         handler: Handler = pkgutil.resolve_name(package + command.run)

@@ -55,7 +55,8 @@ def read_binary(
         files = [DataFile(file.path) for file in files]  # a matrix takes no columns from folders
     names = common_names(files, [list(outline.columns) for outline in outlines])
     share = min(1.0, source.sample_bytes / max(1, sum(sizes)))
-    job.require_memory(share * sum(sizes) / comm.size, f"Reading {source.name}", REMEDY)
+    copies = 1 + (len(files) > 1)
+    job.require_more(copies * share * sum(sizes) / comm.size, f"Reading {source.name}", REMEDY)
     runs = list(split_files(comm, lengths).items())
     if share < 1:
         runs = [(index, run) for index, rows in runs for run in _spread(rows, share, sum(lengths))]

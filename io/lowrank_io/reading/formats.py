@@ -1,5 +1,6 @@
 """A file's format, known by its first bytes whatever its name, and the options that fit it."""
 
+import os
 import re
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ from lowrank_io.reading.text.dialect import content_lines, holds_libsvm
 from lowrank_io.reading.text.file import TextFile, check_encoding
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.shared_options import ReadOptions
+from lowrank_io.storage.checksums import is_sealed
 
 BINARY = {
     "HDF5": rb"\x89HDF",
@@ -80,6 +82,8 @@ def _format_of(path: str, options: ReadOptions) -> str:
 def find_format(path: str, as_table: bool) -> str:
     """Return a key of `BINARY`, "MatrixMarket" or "text"; refuse others by their name. Local."""
     file = TextFile(path)
+    if os.path.isfile(path) and is_sealed(path):  # whatever has become of its start
+        return "HDF5"
     start = file.first_bytes()
 
     def among(signatures: dict[str, bytes]) -> str | None:

@@ -2,19 +2,33 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import h5py
 
 from lowrank_io.arrays import Array
 from lowrank_io.errors import InputError
-from lowrank_io.storage.hdf5 import JSON_SUFFIX, StoredCsr
+from lowrank_io.storage.checksums import is_sealed
+from lowrank_io.storage.hdf5 import JSON_SUFFIX, StoredCsr, checked_hdf5
 
 OWN_KINDS = ("psvm-mpi ", "mf-mpi ", "lowrank-mpi ")
 ROLES = ("X", "y", "user", "item", "rating", "time")
 
 
-def open_file(path: str) -> h5py.File:
+@contextmanager
+def open_file(path: str) -> Iterator[h5py.File]:
+    """A file that this package wrote is checked as it is read. Local."""
+    with ExitStack() as stack:
+        if is_sealed(path):
+            raw = stack.enter_context(open(path, "rb"))
+            yield stack.enter_context(checked_hdf5(raw, sealed=True))
+        else:
+            yield stack.enter_context(_open_unlocked(path))
+
+
+def _open_unlocked(path: str) -> h5py.File:
     """Open for reading, with no lock, which some cluster file systems lack. Local.
 
     If this process has the file open already, HDF5 insists on the same locking as then.
@@ -28,10 +42,10 @@ def open_file(path: str) -> h5py.File:
     return h5py.File(path, "r", locking="best-effort")
 
 
-def own_attributes(file: h5py.File) -> dict[str, Any]:
+def own_attributes(file: h5py.File, path: str) -> dict[str, Any]:
     """Return what this package recorded. Another tool's `label` or `columns` means nothing here."""
     if isinstance(kind := file.attrs.get("kind"), str) and kind.startswith(OWN_KINDS):
-        raise InputError(f"{file.filename} is a {kind}, not data.")
+        raise InputError(f"{path} is a {kind}, not data.")
     if not any(name + JSON_SUFFIX in file.attrs for name in ("reading", "columns")):
         return {}
     return {

@@ -17,6 +17,7 @@ from lowrank_io.arrays import Array, narrowed
 from lowrank_io.csr import canonical_csr, is_sparse
 from lowrank_io.errors import InputError
 from lowrank_io.reading.hdf5_data import open_file, own_attributes, root_arrays
+from lowrank_io.runtime.threads import claim_polars
 from lowrank_io.storage.hdf5 import StoredCsr
 from lowrank_io.storage.output import dataset_name
 from lowrank_io.table.columns import Numbers, as_column
@@ -47,7 +48,7 @@ def _damage(path: str, *errors: type[BaseException]) -> Iterator[None]:
 @contextmanager
 def open_hdf5(path: str) -> Iterator[Stored]:
     with _damage(path), open_file(path) as file:
-        attributes = own_attributes(file)
+        attributes = own_attributes(file, path)
         yield _from_arrays(root_arrays(file), attributes)
 
 
@@ -83,6 +84,7 @@ def open_npz(path: str) -> Iterator[Stored]:
 def open_parquet(path: str) -> Iterator[Stored]:
     import polars as pl
 
+    claim_polars()
     with _damage(path, pl.exceptions.PolarsError, pl.exceptions.PanicException):
         table = pl.scan_parquet(os.path.abspath(path), glob=False, hive_partitioning=False)
         names = [n for n in table.collect_schema() if not n.startswith("__index_level_")]  # pandas'

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from lowrank_io.errors import InputError
 from lowrank_io.runtime.launcher import launched, needs_mpi
 
 T = TypeVar("T")
+Messages: TypeAlias = Sequence[tuple[int, Array]]  # each with the other rank
 
 # Open MPI refuses counts above 2³¹, so larger messages travel in pieces.
 PIECE_BYTES = 2**30
@@ -118,8 +119,10 @@ class Comm:
         """Give every rank the root's object."""
         if self.size == 1:
             return value
-        with self._counted(getattr(value, "nbytes", 0)):
-            return self._comm.bcast(value, root)
+        data = _pickled(value) if self.rank == root else np.empty(0, np.uint8)
+        self._broadcast(size := np.array([len(data)]), root)
+        self._broadcast(data := data if self.rank == root else np.empty(size, np.uint8), root)
+        return pickle.loads(data.data)
 
     def allgather(self, value: T) -> list[T]:
         """Give every rank all ranks' objects, in rank order. For megabytes at most."""
@@ -153,9 +156,7 @@ class Comm:
                 self._comm.Allgatherv(_mpi().IN_PLACE, [_raw(whole), sizes])
             return
         for rank, part in enumerate(np.split(whole, counts.cumsum()[:-1])):
-            for piece in tiles(part.nbytes, PIECE_BYTES):
-                with self._counted(piece.stop - piece.start):
-                    self._comm.Bcast(_raw(part)[piece], rank)
+            self._broadcast(part, rank)
 
     def exchange(self, rows: Array, counts: Sequence[int] | Array) -> tuple[Array, Array]:
         """Send the first counts[0] rows to rank 0, the next counts[1] to rank 1, and so on.
@@ -179,7 +180,7 @@ class Comm:
             return result, received
         outgoing = np.split(rows, sent.cumsum()[:-1])
         incoming = np.split(result, received.cumsum()[:-1])
-        self.transfer(dict(enumerate(outgoing)), dict(enumerate(incoming)))()
+        self.transfer(list(enumerate(outgoing)), list(enumerate(incoming)))()
         return result, received
 
     def alltoall(self, values: Sequence[T]) -> list[T]:
@@ -189,26 +190,28 @@ class Comm:
         parts = list(map(_pickled, values))
         return _unpickled(*self.exchange(np.concatenate(parts), list(map(len, parts))))
 
-    def transfer(self, send: dict[int, Array], receive: dict[int, Array]) -> Callable[[], None]:
-        """Start sending and receiving contiguous arrays, keyed by the other rank.
+    def transfer(self, send: Messages, receive: Messages) -> Callable[[], None]:
+        """Start sending and receiving contiguous arrays. Two ranks list theirs in the same order.
 
         Returns the call that waits for the end. Only the ranks named take part.
         """
-        if self.rank in send:
-            receive[self.rank][...] = send[self.rank]
+        own = ([array for rank, array in side if rank == self.rank] for side in (send, receive))
+        for source, target in zip(*own, strict=True):
+            target[...] = source
+        send, receive = ([m for m in side if m[0] != self.rank] for side in (send, receive))
         requests = [
             getattr(self._comm, start)(_raw(array)[piece], rank, DATA_TAG)
-            for start, arrays in (("Irecv", receive), ("Isend", send))
-            for rank, array in arrays.items()
+            for start, side in (("Irecv", receive), ("Isend", send))
+            for rank, array in side
             for piece in tiles(array.nbytes, PIECE_BYTES)
-            if rank != self.rank
         ]
-        sizes = [array.nbytes for rank, array in send.items() if rank != self.rank and array.size]
+        size = max(sum(array.nbytes for _, array in side) for side in (send, receive))
 
         def wait() -> None:
             if requests:
-                with self._counted(sum(sizes), len(sizes)):
+                with self._counted(size, len(send)):
                     _mpi().Request.Waitall(requests)
+                requests.clear()
 
         return wait
 
@@ -272,6 +275,11 @@ class Comm:
             time.sleep(0.2)  # MPICH's launcher drops output that an abort follows at once
             self._comm.Abort(code)
         os._exit(code)
+
+    def _broadcast(self, array: Array, root: int) -> None:
+        for piece in tiles(array.nbytes, PIECE_BYTES):
+            with self._counted(piece.stop - piece.start):
+                self._comm.Bcast(_raw(array)[piece], root)
 
     def _reduce(self, value: Any, operation: str) -> Any:
         if self.size == 1:

@@ -62,3 +62,10 @@ def peak_bytes() -> int:
     """Return the most memory that this process has held."""
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak if sys.platform == "darwin" else peak * 1024
+
+
+def resident_bytes() -> int:
+    """Return the memory that this process holds now, or where the system does not say, its most."""
+    if sys.platform != "linux":
+        return peak_bytes()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()

@@ -1,9 +1,13 @@
 """Moving rows to the ranks that own them, and answers back."""
 
+import math
+
 import numpy as np
 
-from lowrank_io.arrays import Array
+from lowrank_io.arrays import Array, tiles
 from lowrank_io.runtime.comm import Comm
+
+FETCHED_BYTES = 2**22  # at a time
 
 
 class Routing:
@@ -15,7 +19,7 @@ class Routing:
         if comm.size > 1:
             self._order = owners.astype(np.min_scalar_type(comm.size)).argsort(kind="stable")
             self._sent = np.bincount(owners, minlength=comm.size)
-            self._received, _ = comm.exchange(self._sent, [1] * comm.size)
+            self.received, _ = comm.exchange(self._sent, [1] * comm.size)
 
     @classmethod
     def by_range(cls, comm: Comm, bounds: Array, numbers: Array) -> "Routing":
@@ -40,7 +44,20 @@ class Routing:
         """Return one answer for each delivered row to the rank and the place that it came from."""
         if self._comm.size == 1:
             return answers
-        return placed(self._comm.exchange(answers, self._received)[0], self._order)
+        return placed(self._comm.exchange(answers, self.received)[0], self._order)
+
+
+def fetch(comm: Comm, bounds: Array, rows: Array, wanted: Array) -> Array:
+    """Return the `wanted` ones of rows that the ranks hold between `bounds`. Collective."""
+    if comm.size == 1:
+        return rows[wanted]
+    result = np.empty((len(wanted), *rows.shape[1:]), rows.dtype)
+    row_bytes = max(8, rows.itemsize * math.prod(rows.shape[1:]))
+    for part in tiles(comm.max(len(wanted)), 1 + FETCHED_BYTES // row_bytes):
+        routing = Routing.by_range(comm, bounds, wanted[part])
+        asked = routing.to_owners(wanted[part]) - bounds[comm.rank]
+        result[part] = routing.from_owners(rows[asked])
+    return result
 
 
 def placed(values: Array, places: Array) -> Array:

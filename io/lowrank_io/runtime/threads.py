@@ -15,10 +15,13 @@ from typing import Any, TypeVar
 from threadpoolctl import ThreadpoolController
 
 from lowrank_io.arrays import block
+from lowrank_io.errors import InputError
 from lowrank_io.runtime.comm import Comm
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_polars_process: dict[str, int] = {}
 
 
 def allowed_cores() -> set[int]:
@@ -36,6 +39,20 @@ def threads_per_rank(comm: Comm) -> int:
     # Where Slurm does not bind, the mask shows more than the job was given.
     given = int(os.environ.get("SLURM_CPUS_ON_NODE", sys.maxsize)) // len(neighbours)
     return max(1, int(asked) if asked.isdecimal() else min(len(cores) // sharers, given))
+
+
+def limit_polars(threads: "Threads") -> None:
+    """polars would start a thread for each core of the node. This holds until it has started."""
+    os.environ.setdefault("POLARS_MAX_THREADS", str(threads.count))
+
+
+def claim_polars() -> None:
+    """Refuse to use polars in a fork of a process that has used it, where it would hang."""
+    if _polars_process.setdefault("id", os.getpid()) != os.getpid():
+        raise InputError(
+            "Text cannot be handled in a forked process once its parent has handled some. Start "
+            "the pool with multiprocessing.get_context('spawn') or 'forkserver', or use threads."
+        )
 
 
 def single_threaded_blas() -> AbstractContextManager[Any]:

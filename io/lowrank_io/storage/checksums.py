@@ -43,6 +43,14 @@ def trailer(sums: Array, size: int) -> bytes:
     return table + END.pack(size, zlib.crc32(table + size.to_bytes(8, "little")), MAGIC)
 
 
+def is_sealed(path: str) -> bool:
+    with open(path, "rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - END.size))
+        size, _, magic = END.unpack(file.read().rjust(END.size))
+        # Either half of the end tells, should the other be damaged.
+        return magic == MAGIC or size + 4 * block_count(size) + END.size == file.tell() > END.size
+
+
 class CheckedFile(io.RawIOBase):
     """Reads a file's content, and raises OSError at a damaged block. No trailer, no check."""
 

@@ -14,14 +14,15 @@ import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import h5py
 import numpy as np
 
 from lowrank_io import csr
-from lowrank_io.arrays import Array, Matrix, narrowed
+from lowrank_io.arrays import Array, Matrix, narrowed, tiles
 from lowrank_io.errors import InputError
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.storage import checksums
@@ -97,8 +98,7 @@ def write_tree(comm: Comm, path: PathLike, tree: Tree, kind: str | None = None) 
         with comm.agree_on_errors(), writing(path):
             if pieces:
                 write_at(comm, temporary, pieces)
-        if kind:
-            _seal(comm, temporary, path)
+        _seal(comm, temporary, path)
 
 
 def _seal(comm: Comm, temporary: Path, path: PathLike) -> None:
@@ -123,6 +123,21 @@ def tree_bytes(tree: Tree, kind: str) -> bytes:
 
 
 @contextmanager
+def checked_hdf5(raw: IO[bytes], sealed: bool = False) -> Iterator[h5py.File]:
+    """Open a file whose damaged blocks raise OSError; `sealed` says that it has had checksums."""
+    try:
+        with h5py.File(checked := checksums.CheckedFile(raw), "r") as file:
+            ours = sealed or ("kind" in file.attrs and file.attrs.get("format_version", 0) > 1)
+            if ours and checked.lost_its_trailer():
+                raise OSError("it has lost its checksums")
+            yield file
+    except (OSError, KeyError, RuntimeError) as error:
+        # HDF5 would crash at exit on an access list that still points to the Python file.
+        traceback.clear_frames(error.__traceback__)
+        raise
+
+
+@contextmanager
 def open_tree(comm: Comm, path: PathLike | io.BytesIO, kind: str) -> Iterator[Tree]:
     """Open a file that `write_tree` wrote. Collective; the body must hold no collective.
 
@@ -131,14 +146,10 @@ def open_tree(comm: Comm, path: PathLike | io.BytesIO, kind: str) -> Iterator[Tr
     with comm.agree_on_errors(), path if isinstance(path, io.BytesIO) else open(path, "rb") as raw:
         keep_private([] if isinstance(path, io.BytesIO) else [path])
         try:
-            with h5py.File(checked := checksums.CheckedFile(raw), "r") as file:
+            with checked_hdf5(raw) as file:
                 _check_kind(path, file.attrs, kind)
-                if file.attrs["format_version"] > 1 and checked.lost_its_trailer():
-                    raise OSError("it has lost its checksums")
                 yield _read_group(file)
         except (OSError, KeyError, RuntimeError) as error:
-            # HDF5 would crash at exit on an access list that still points to the Python file.
-            traceback.clear_frames(error.__traceback__)
             raise InputError(
                 f"{path} is not a whole {kind}: it is truncated, damaged, changed by another "
                 f"program, or another kind of file ({error})."
@@ -149,6 +160,18 @@ def read_rows(dataset: h5py.Dataset, rows: slice = slice(None)) -> Array:
     """Read some rows of a data set; text comes back as str. Local."""
     values = dataset[rows]
     return np.strings.decode(values, "utf-8") if values.dtype.kind == "S" else values
+
+
+def read_some(dataset: h5py.Dataset, rows: slice | Array) -> Array:
+    """Read a slice of numeric rows, or rising ones, and little else of the file. Local."""
+    if isinstance(rows, slice):
+        return dataset[rows]
+    result = np.empty((len(rows), *dataset.shape[1:]), dataset.dtype)
+    pieces = rows * result[:1].nbytes // checksums.BLOCK_BYTES
+    for first, stop in pairwise(np.flatnonzero(np.diff(pieces, prepend=-1, append=-1))):
+        some = rows[first:stop]
+        result[first:stop] = dataset[some[0] : some[-1] + 1][some - some[0]]
+    return result
 
 
 def read_whole(tree: Tree) -> Tree:
@@ -189,7 +212,8 @@ def _leaves(comm: Comm, tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any
 
 def _storable(array: Array) -> Array:
     if array.dtype.kind in "UOT":
-        return np.array([text.encode() for text in array.tolist()], "S")
+        parts = (array[part].tolist() for part in tiles(max(1, len(array)), 2**16))
+        return np.concatenate([np.array([text.encode() for text in part], "S") for part in parts])
     return np.ascontiguousarray(array)
 
 

@@ -1,5 +1,7 @@
 """Writes a table whose rows are spread over the ranks, in rank order."""
 
+import functools
+import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -23,6 +25,8 @@ FORMATS = {".csv": "csv", ".parquet": "parquet", ".h5": "hdf5", ".hdf5": "hdf5"}
 FORMULA = r"^(=|[-+@](?s:.*)[(|!])"  # what a spreadsheet would run
 ROWS_AT_ONCE = 2**18
 PIECE_BYTES = 2**23
+HDF5_COPIES = 3  # of a table: its blocks, its columns, and their text as bytes
+CELLS_AT_ONCE = 2**21
 
 
 def check_format(path: PathLike | None) -> str:
@@ -34,14 +38,21 @@ def check_format(path: PathLike | None) -> str:
     return FORMATS[suffix]
 
 
-def write_table(comm: Comm, blocks: Block | Iterable[Block], path: PathLike | None) -> None:
-    """Write this rank's columns, or blocks of them; with no path, print CSV. Collective."""
+def write_table(
+    comm: Comm, blocks: Block | Iterable[Block], path: PathLike | None, room: float = math.inf
+) -> None:
+    """Write this rank's columns, or blocks of them; with no path, print CSV. Collective.
+
+    HDF5 is written from memory, of which there is so much `room`.
+    """
     blocks = [blocks] if isinstance(blocks, Mapping) else blocks
     if path is None:
         with tempfile.SpooledTemporaryFile(PIECE_BYTES) as spool:
             _print(comm, _spool_csv(comm, blocks, spool, "a temporary file"), spool)
     else:
-        writers = {"csv": _write_csv, "parquet": _write_parquet, "hdf5": _write_hdf5}
+        hdf5 = functools.partial(_write_hdf5, room=room)
+        writers: dict[str, Callable[..., None]]
+        writers = {"csv": _write_csv, "parquet": _write_parquet, "hdf5": hdf5}
         writers[check_format(path)](comm, blocks, path)
 
 
@@ -73,7 +84,7 @@ def _consume(
                 empty, rows = {name: values[:0].copy() for name, values in columns.items()}, length
             try:
                 with writing(path):
-                    for part in tiles(length, ROWS_AT_ONCE):
+                    for part in tiles(length, min(ROWS_AT_ONCE, 1 + CELLS_AT_ONCE // len(columns))):
                         write({name: values[part] for name, values in columns.items()})
             except InputError:
                 for _ in pending:  # making a block may be collective
@@ -139,12 +150,12 @@ def _print(comm: Comm, header: bytes, spool: IO[bytes]) -> None:
         for rank in range(1, comm.size):
             for part in tiles(sizes[rank], PIECE_BYTES):
                 piece = np.empty(part.stop - part.start, np.uint8)
-                comm.transfer({}, {rank: piece})()
+                comm.transfer([], [(rank, piece)])()
                 yield piece.data
 
     pieces = received() if comm.rank == 0 else iter(())
     for piece in _pieces(spool) if comm.rank else ():
-        comm.transfer({0: np.frombuffer(piece, np.uint8)}, {})()
+        comm.transfer([(0, np.frombuffer(piece, np.uint8))], [])()
     with comm.agree_on_errors():
         try:
             print_bytes(pieces)
@@ -190,10 +201,19 @@ def _reported(path: PathLike) -> Iterator[None]:
         raise InputError(f"Cannot write {path}: {error}.") from error
 
 
-def _write_hdf5(comm: Comm, blocks: Iterable[Block], path: PathLike) -> None:
+def _write_hdf5(comm: Comm, blocks: Iterable[Block], path: PathLike, room: float) -> None:
     from lowrank_io.storage.hdf5 import write_tree
 
     held: list[Block] = []
-    empty = _consume(comm, blocks, held.append, path)
+
+    def hold(block: Block) -> None:
+        nonlocal room
+        held.append(block)
+        if (room := room - HDF5_COPIES * sum(values.nbytes for values in block.values())) < 0:
+            raise InputError(
+                f"{path} does not fit in memory. Write .csv or .parquet, which are streamed."
+            )
+
+    empty = _consume(comm, blocks, hold, path)
     columns = {name: np.concatenate([empty[name], *(b[name] for b in held)]) for name in empty}
     write_tree(comm, path, table_tree(columns))

@@ -15,10 +15,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from lowrank_io.arrays import Array, tiles
+from lowrank_io.csr import offsets
 from lowrank_io.errors import InputError
+from lowrank_io.runtime.threads import claim_polars
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from lowrank_io.table.texts import Texts
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "NULL", "?", "\\N")
 TILE_ROWS = 2**18  # bounds the 64-bit index arrays that numpy makes on the way
@@ -81,9 +85,19 @@ class Numbers:
         codes, firsts = _number_cells(keys, self.missing())
         return codes, values[firsts]
 
+    def distinct_texts(self) -> tuple[Array, "Texts"]:
+        """Like `factorize`, with the values as they were written."""
+        from lowrank_io.table.texts import Texts
+
+        codes, distinct = self.factorize()
+        if distinct.dtype.kind in "iu":
+            return codes, Texts.of_padded(distinct.astype("S"))
+        return codes, Texts.of(self.spell(distinct).tolist())
+
     def as_text(self) -> "Text":
         import polars as pl
 
+        claim_polars()
         if self.values.dtype.kind in "iu":
             return Text(pl.Series(self.values).cast(pl.String))
         codes, distinct = self.factorize()
@@ -127,13 +141,25 @@ class Text:
         return distinct
 
     def factorize(self) -> tuple[Array, Array]:
+        codes, distinct = self._numbered()
+        return codes, distinct.to_numpy()
+
+    def distinct_texts(self) -> tuple[Array, "Texts"]:
+        from lowrank_io.table.texts import Texts
+
+        codes, distinct = self._numbered()
+        data = bytearray(distinct.str.join().item(), "utf-8")
+        starts = offsets(distinct.str.len_bytes().to_numpy())
+        return codes, Texts(np.frombuffer(data, np.uint8), starts)
+
+    def _numbered(self) -> tuple[Array, "pl.Series"]:
         for seed in itertools.count():  # until no two texts share a hash
             codes, firsts = _number_cells(self.cells.hash(seed).to_numpy(), self.missing())
             distinct = self.cells[firsts]
             parts = tiles(len(self) if len(firsts) else 0, TILE_ROWS)
             if all((distinct[codes[p].clip(0).view("u4")] == self.cells[p]).all() for p in parts):
                 break
-        return codes, distinct.to_numpy()
+        return codes, distinct
 
     def as_text(self) -> "Text":
         return self
@@ -195,6 +221,7 @@ def numbers_among(texts: Sequence[str]) -> list[float]:
 def text_column(texts: Any) -> Text:
     import polars as pl
 
+    claim_polars()
     cells = pl.Series(texts.tolist() if isinstance(texts, np.ndarray) else texts, dtype=pl.String)
     return Text(cells.replace("", None))
 
@@ -239,6 +266,7 @@ def as_column(values: Any) -> Column:
 def _from_polars(series: "pl.Series") -> Column:
     import polars as pl
 
+    claim_polars()
     kind = series.dtype
     if kind.is_nested() or kind == pl.Object:
         raise InputError(f"A cell holds {kind}. Give each value its own column.")

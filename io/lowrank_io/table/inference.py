@@ -1,4 +1,4 @@
-"""What a column holds, judged from all its rows. Every function is collective."""
+"""What a column holds, judged from all its rows. Collective, unless said otherwise."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -85,6 +85,16 @@ def numbers(frame: Frame, name: str, remedy: str = "", column: Column | None = N
     else:
         frame.refuse(np.zeros(0, bool), fault)
     return values
+
+
+def plain_numbers(frame: Frame, name: str) -> Array | None:
+    """Return what `numbers` would, or None if this rank has a cell that it would refuse. Local.
+
+    One message then tells the ranks about any number of columns.
+    """
+    cells = frame.column(name, parsed=True)
+    values = _with_flags(cells, frame.source.marks)
+    return values if (np.isfinite(values) | cells.missing()).all() else None
 
 
 def days(frame: Frame, name: str, date_format: str) -> Array:

@@ -11,17 +11,17 @@ from lowrank_io.job import Job
 from lowrank_io.runtime.keyed_random import hashed
 from mf_mpi.data.by_user import History
 from mf_mpi.data.scale import Scale
-from mf_mpi.dsgd.grid import END, HELD, START, Grid, Probe
+from mf_mpi.dsgd.grid import END, HELD, START, Grid, build_grid
 from mf_mpi.dsgd.loops import BIAS, LANES
 from mf_mpi.dsgd.problem import Problem
-from mf_mpi.dsgd.rows import Steps, factors_of, new_rows, randomize, set_steps
+from mf_mpi.dsgd.rows import Steps, factors_of, new_rows, packed_factors, randomize, set_steps
 from mf_mpi.dsgd.schedule import Schedule
 from mf_mpi.model.factors import Factors
 from mf_mpi.options import Options
 from mf_mpi.streams import Stream
 
 # The arguments of every compiled loop; see mf_mpi.dsgd.loops.
-Common: TypeAlias = tuple[Array, Array, Array, Array, Array, Array, bool, tuple[int, ...]]
+Common: TypeAlias = tuple[Array, Array, Array, Array, Array, Array, Array, bool, tuple[int, ...]]
 
 FEW_RATINGS = 25  # a row with so many starts at half the length
 
@@ -41,7 +41,7 @@ class Rule(ABC):
         self.job, self.problem, self.options = job, problem, options
         self.users = new_rows(len(problem.user_counts), options.n_factors)
         self.items = new_rows(len(problem.item_counts), options.n_factors)
-        # All that training changes. An array named user… has this rank's users; others all items.
+        # All that training changes. An array named user… has this rank's users; others its slots.
         self.state = {"users": self.users, "items": self.items}
 
     @property
@@ -66,8 +66,10 @@ class Rule(ABC):
     def grid(self, epoch: int) -> Grid:
         return self.problem.grid
 
-    def probe(self, validation: History) -> Probe:
-        return Probe.from_history(validation, validation.values)
+    def probe(self, validation: History) -> Grid:
+        """Return a grid whose entries are all held out."""
+        problem = self.problem
+        return build_grid(self.job, validation, problem.columns, validation.values, 1, problem.seed)
 
     def readable(self, loss: float) -> float:
         """Turn a mean loss into the figure that `loss_name` names."""
@@ -76,15 +78,16 @@ class Rule(ABC):
     def start(self, user_counts: Array, item_counts: Array) -> None:
         """Draw the first factors of the rows that have a count. Local."""
         problem, options = self.problem, self.options
-        for rows, counts, first, stream in (
-            (self.users, user_counts, problem.history.users.start, Stream.USER_START),
-            (self.items, item_counts, 0, Stream.ITEM_START),
+        users = np.r_[problem.history.users].astype(np.int32)
+        for rows, counts, codes, stream in (
+            (self.users, user_counts, users, Stream.USER_START),
+            (self.items, item_counts, problem.columns.own, Stream.ITEM_START),
         ):
             # In a row with few ratings, the draw would stay as noise.
             shares = counts / (counts + FEW_RATINGS) if options.adaptive else counts > 0
             key = hashed(0, problem.seed, stream)[0]
             randomize(
-                rows, options.n_factors, first, self.centre, options.init_std_dev * shares, key
+                rows, options.n_factors, codes, self.centre, options.init_std_dev * shares, key
             )
 
     def epoch(self, schedule: Schedule) -> float:
@@ -92,21 +95,13 @@ class Rule(ABC):
         problem, grid = self.problem, self.grid(schedule.epoch)
         set_steps(self.users, problem.user_counts, *self.steps(schedule, self.bias_penalties[0]))
         set_steps(self.items, problem.item_counts, *self.steps(schedule, self.bias_penalties[1]))
-        starts, stops = grid.cuts[..., START], grid.cuts[..., HELD if schedule.searching else END]
-        losses = np.zeros(starts.shape)
-
-        def work(*cells: Array) -> None:
-            losses[cells] = self._run(grid.entries, starts[cells], stops[cells], True)
-
         order = hashed(np.arange(grid.blocks), problem.seed, Stream.ORDER, schedule.epoch).argsort()
-        problem.rotation.run(grid.columns, order, self.items, work)
-        return self._mean(losses.sum(axis=1), (stops - starts).sum(axis=1))
+        return self._pass(grid, order, START, HELD if schedule.searching else END, learn=True)
 
-    def measure(self, probe: Probe) -> float:
-        starts, stops = probe.starts[:-1], probe.starts[1:]
-        return self._mean(self._run(probe.entries, starts, stops, False), stops - starts)
+    def measure(self, probe: Grid) -> float:
+        return self._pass(probe, np.arange(probe.blocks), HELD, END, learn=False)
 
-    def best_shrinkage(self, probe: Probe | None) -> float:
+    def best_shrinkage(self, probe: Grid | None) -> float:
         """Choose the argument of `shrink` on ratings that have not been learned."""
         return 0.0
 
@@ -117,8 +112,9 @@ class Rule(ABC):
         problem = self.problem
         for rows, counts in ((self.users, problem.user_counts), (self.items, problem.item_counts)):
             factors = factors_of(rows, self.options.n_factors)
-            kept = (counts / (counts + shrinkage)).astype(np.float32)[:, None]
-            factors[:] = self.centre + kept * (factors - self.centre)
+            factors -= self.centre
+            factors *= (counts / (counts + shrinkage)).astype(np.float32)[:, None]
+            factors += self.centre
 
     def bounded(self) -> bool:
         """Whether the rows are small enough for every product to be finite. Local."""
@@ -126,33 +122,45 @@ class Rule(ABC):
             return all(np.isfinite(np.vdot(rows, rows)) for rows in self.state.values())
 
     def factors(self) -> Factors:
-        """Return the rows in the ratings' own units. Local."""
-        count = self.options.n_factors
+        """Return the rows in the ratings' own units. They can be trained no further. Collective."""
+        count, by_code = self.options.n_factors, self.problem.columns.to_codes
+        self.problem.rotation.release()
+        user_bias = self.users[:, BIAS] * self.unit
         return Factors(
             self.offset,
-            factors_of(self.users, count) * self.user_unit,
-            self.users[:, BIAS] * self.unit,
-            factors_of(self.items, count) * abs(self.user_unit),
-            self.items[:, BIAS] * self.unit,
+            packed_factors(self.users, count, self.user_unit),
+            user_bias,
+            by_code(factors_of(self.items, count) * abs(self.user_unit)),
+            by_code(self.items[:, BIAS] * self.unit),
             sparsity=self.sparsity,
             user_bias_penalty=self.bias_penalties[0],
             item_bias_penalty=self.bias_penalties[1],
         )
 
     def adopt(self, factors: Factors) -> None:
-        """The reverse of `factors`. Local."""
-        count = self.options.n_factors
+        """The reverse of `factors`. Collective."""
+        count, by_slot = self.options.n_factors, self.problem.columns.from_codes
         factors_of(self.users, count)[:] = factors.user_factors / self.user_unit
-        factors_of(self.items, count)[:] = factors.item_factors / abs(self.user_unit)
+        factors_of(self.items, count)[:] = by_slot(factors.item_factors) / abs(self.user_unit)
         self.users[:, BIAS] = factors.user_bias / self.unit
-        self.items[:, BIAS] = factors.item_bias / self.unit
+        self.items[:, BIAS] = by_slot(factors.item_bias) / self.unit
         self.sparsity = factors.sparsity
 
-    def _run(self, entries: Array, starts: Array, stops: Array, learn: bool) -> Array:
-        losses, shape = np.empty(len(starts)), (0,) * (self.items.shape[1] // LANES)
-        self.loop(self.users, self.items, entries, starts, stops, losses, learn, shape)
-        return losses
+    def _pass(self, grid: Grid, order: Array, first: int, last: int, learn: bool) -> float:
+        """Return the mean loss of the entries between two cuts of each cell."""
+        problem, shape = self.problem, (0,) * (self.items.shape[1] // LANES)
+        starts, stops = grid.cuts[..., first], grid.cuts[..., last]
+        losses = np.zeros(starts.shape)
 
-    def _mean(self, losses: Array, counts: Array) -> float:
-        total, count = self.problem.history.sum_blocks(np.stack([losses, counts], axis=1))
+        def work(rows: Array, columns: Array, items: Array, shifts: Array) -> None:
+            cells, own = (starts[rows, columns], stops[rows, columns], shifts), np.empty(len(rows))
+            self.loop(self.users, items, grid.entries, *cells, own, learn, shape)
+            losses[rows, columns] = own
+
+        items = grid.columns.from_columns(problem.columns, self.items)
+        problem.rotation.run(grid.columns, order, items, work, changes=learn)
+        if learn and items is not self.items:
+            self.items[:] = problem.columns.from_columns(grid.columns, items)
+        sums = np.stack([losses.sum(axis=1), (stops - starts).sum(axis=1)], axis=1)
+        total, count = problem.history.sum_blocks(sums)
         return float(total / max(1, count))

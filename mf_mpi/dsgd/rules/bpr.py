@@ -4,9 +4,11 @@ import dataclasses
 
 import numpy as np
 
+from lowrank_io.arrays import Array
 from mf_mpi.data.by_user import History
 from mf_mpi.dsgd import loops
-from mf_mpi.dsgd.grid import Columns, Grid, Probe, build_grid, draw_negatives
+from mf_mpi.dsgd.columns import Columns
+from mf_mpi.dsgd.grid import Grid, build_grid, draw_negatives
 from mf_mpi.dsgd.rows import Steps
 from mf_mpi.dsgd.rules.base import Common, Rule
 from mf_mpi.dsgd.schedule import Schedule
@@ -23,21 +25,26 @@ class PairwiseRanking(Rule):
     SETTLED_RATINGS = 10  # see Steps
 
     def grid(self, epoch: int) -> Grid:
-        problem, history = self.problem, self.problem.history
-        columns = Columns.random(history.item_count, history.blocks, problem.seed, epoch)
-        negatives = draw_negatives(self.job, history, columns, problem.seed, epoch)
-        return build_grid(self.job, history, columns, negatives, problem.held_share, problem.seed)
+        problem = self.problem
+        columns, negatives = self._draw(problem.history, epoch)
+        share, seed = problem.held_share, problem.seed
+        return build_grid(self.job, problem.history, columns, negatives, share, seed)
 
-    def probe(self, validation: History) -> Probe:
+    def probe(self, validation: History) -> Grid:
         """The other item is one that the user lacks in training too. Collective."""
         marked = dataclasses.replace(validation, values=np.full_like(validation.values, np.nan))
         both = self.problem.history.merged(self.job, marked)
-        everything = Columns.from_labels(np.zeros(both.item_count), 1)
-        negatives, held = (
-            draw_negatives(self.job, both, everything, self.problem.seed, 0),
-            np.isnan(both.values),
+        (columns, negatives), held = self._draw(both, 0), np.isnan(both.values)
+        return build_grid(
+            self.job, both.select(held), columns, negatives[held], 1, self.problem.seed
         )
-        return Probe.from_history(both.select(held), negatives[held])
+
+    def _draw(self, history: History, epoch: int) -> tuple[Columns, Array]:
+        """Return columns, and the slot of another item for each rating."""
+        comm, seed = history.comm, self.problem.seed
+        columns = Columns.random(comm, history.item_count, history.blocks, seed, epoch)
+        negatives = draw_negatives(self.job, history, columns, seed, epoch)
+        return columns, columns.slots[negatives] if comm.size > 1 else negatives
 
     def readable(self, loss: float) -> float:
         return loss

@@ -8,8 +8,8 @@ from lowrank_io.arrays import Array
 from lowrank_io.job import Job
 from mf_mpi.data.scale import Scale
 from mf_mpi.dsgd import loops
-from mf_mpi.dsgd.grid import Probe
-from mf_mpi.dsgd.problem import Problem, sparsity
+from mf_mpi.dsgd.grid import Grid
+from mf_mpi.dsgd.problem import Problem
 from mf_mpi.dsgd.rows import Steps, factors_of, new_rows
 from mf_mpi.dsgd.rules.base import Common, Rule
 from mf_mpi.dsgd.schedule import Schedule
@@ -32,7 +32,7 @@ class SquaredError(Rule):
     def __init__(self, job: Job, problem: Problem, options: Options) -> None:
         super().__init__(job, problem, options)
         scale, trained = problem.scale, problem.trained
-        self.sparsity = sparsity(problem.history, problem.item_counts)
+        self.sparsity = problem.sparsity
         if trained:
             self.offset = trained.offset
             self.bias_penalties = trained.user_bias_penalty, trained.item_bias_penalty
@@ -82,7 +82,7 @@ class SquaredError(Rule):
             return adaptive_steps(self.options, schedule, self.sparsity, bias_penalty)
         return constant_steps(self.options, schedule)
 
-    def best_shrinkage(self, probe: Probe | None) -> float:
+    def best_shrinkage(self, probe: Grid | None) -> float:
         """Factors that carry the biases escape those biases' penalty, and so overfit weak data."""
         if self._centre_row is None or self.problem.trained:
             return 0.0

@@ -35,42 +35,42 @@ class ImplicitFactors(SquaredError):
 
     def epoch(self, schedule: Schedule) -> float:
         loss = super().epoch(schedule)
-        grid, counts = self.problem.grid, self.problem.item_counts.astype(np.float32)[:, None]
-        weighted, sums = self.users * self._weights, new_rows(len(self.y), self.options.n_factors)
-
-        def spread(*cells: Array) -> None:
-            cuts = grid.cuts[..., START][cells], grid.cuts[..., END][cells]
-            loops.add_rows(sums, weighted, 1, grid.entries, *cuts)
-
-        self.problem.rotation.run(grid.columns, np.arange(grid.blocks), sums, spread)
+        counts = self.problem.item_counts.astype(np.float32)[:, None]
+        sums = new_rows(len(self.y), self.options.n_factors)
+        self._add(self.users * self._weights, sums, to_items=True)
         self.y += (counts > 0) * (sums - self.PENALTY * self.y) / (counts + self.PENALTY)
         self._renew_lift()
         return loss
 
     def factors(self) -> Factors:
-        factors, count = super().factors(), self.options.n_factors
         assert self.lift is not None
-        factors.user_factors += factors_of(self.lift, count) * self.user_unit
-        factors.implicit_factors = factors_of(self.y, count) * self.user_unit
+        self.users += self.lift
+        factors, y = super().factors(), factors_of(self.y, self.options.n_factors)
+        factors.implicit_factors = self.problem.columns.to_codes(y * self.user_unit)
         return factors
 
     def adopt(self, factors: Factors) -> None:
         super().adopt(factors)
         assert factors.implicit_factors is not None
-        factors_of(self.y, self.options.n_factors)[:] = factors.implicit_factors / self.user_unit
+        y = self.problem.columns.from_codes(factors.implicit_factors)
+        factors_of(self.y, self.options.n_factors)[:] = y / self.user_unit
         self._renew_lift()
 
     def _renew_lift(self) -> None:
-        """Compute z from y, and keep p + z as it was. Local."""
-        grid, lift, blocks = self.problem.grid, self.lift, self.problem.history.block_users()
-        assert lift is not None
+        """Compute z from y, and keep p + z as it was."""
+        assert self.lift is not None
+        self.users += self.lift
+        self.lift[:] = 0
+        self._add(self.lift, self.y, to_items=False)
+        self.lift *= self._weights
+        self.users -= self.lift
 
-        def renew(row: int) -> None:
-            users, cuts = blocks[row], grid.cuts[row]
-            self.users[users] += lift[users]
-            lift[users] = 0
-            loops.add_rows(lift, self.y, 0, grid.entries, cuts[:1, START], cuts[-1:, END])
-            lift[users] *= self._weights[users]
-            self.users[users] -= lift[users]
+    def _add(self, users: Array, items: Array, to_items: bool) -> None:
+        """For each rating, add its item's row to its user's, or the reverse."""
+        grid = self.problem.grid
 
-        self.job.threads.map(renew, range(len(blocks)))
+        def work(rows: Array, columns: Array, held: Array, shifts: Array) -> None:
+            cuts = grid.cuts[rows, columns, START], grid.cuts[rows, columns, END]
+            loops.add_rows(users, held, grid.entries, *cuts, shifts, to_items)
+
+        self.problem.rotation.run(grid.columns, np.arange(grid.blocks), items, work, to_items)

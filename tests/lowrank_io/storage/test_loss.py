@@ -16,6 +16,7 @@ from lowrank_io.errors import InputError, Stopped
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.storage import atomic, checksums
 from lowrank_io.storage.checkpoint_file import CheckpointFile
+from lowrank_io.storage.convert import write_frame
 from lowrank_io.storage.hdf5 import Shard, open_tree, read_rows, read_whole, write_tree
 from tests.launch import ROOT, mf, python
 
@@ -41,7 +42,12 @@ def checkpoint(path):
     return lambda: file.read_state(read_whole)["rows"]
 
 
-@pytest.mark.parametrize("make", [svm_model, recommender, checkpoint])
+def converted(path):
+    write_frame(psvm_mpi.import_file(STORED / "rows.csv"), path)
+    return lambda: psvm_mpi.import_file(path).to_pandas().to_numpy()
+
+
+@pytest.mark.parametrize("make", [svm_model, recommender, checkpoint, converted])
 def test_damage_is_refused_or_harmless(tmp_path, monkeypatch, make):
     monkeypatch.setattr(checksums, "BLOCK_BYTES", 1024)
     path, rng, refused = tmp_path / "stored.h5", np.random.default_rng(0), 0

@@ -171,7 +171,7 @@ def test_nightly_updates_gain_what_retraining_does(job, solo_job, folder):
     pd.testing.assert_frame_equal(pairs_of(model), pairs_of(retrained))
     before, after, best = (ndcg(job, m, include_seen=True) for m in (stale, model, retrained))
     assert after - before > 0.75 * (best - before) > 0.02
-    assert model.factors.item_factors[model.items.find(7)].any()
+    assert model.gathered().factors.item_factors[model.items.find(7)].any()
 
 
 def test_a_night_that_is_sent_twice_counts_once(job):

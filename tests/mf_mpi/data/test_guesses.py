@@ -9,12 +9,15 @@ import pytest
 
 from lowrank_io.app.parser import parse
 from lowrank_io.errors import InputError
+from lowrank_io.runtime.comm import Comm
 from lowrank_io.shared_options import ReadOptions
+from lowrank_io.table.texts import Texts
 from mf_mpi import SVD, import_file, load
 from mf_mpi.cli import fitting, using, writing
 from mf_mpi.cli.program import PROGRAM
 from mf_mpi.data.dataset import as_dataset
-from mf_mpi.data.ids import Ids, as_ids
+from mf_mpi.data.id_spelling import as_ids
+from mf_mpi.data.ids import Ids
 from mf_mpi.data.ratings import as_ratings, read_ratings
 from mf_mpi.model.model import Model
 from mf_mpi.training.update import update
@@ -171,7 +174,11 @@ def test_an_id_means_the_same_everywhere(files):
     meant = ["17850", "guest", "1", "1", "007", "100000", "1.10", "25", "12e45"]
     ratings = read(files, "user,item\n" + "".join(f"{user},x\n" for user in written))
     assert [user for user, _ in triples(ratings)] == as_ids(written).tolist() == meant
-    assert Ids(np.array(["1.0", "guest"])).codes(as_ids(["1.0", 1, "01"])).tolist() == [0, 0, -1]
+    assert Ids.of(Comm(), Texts.of(["1.0", "guest"])).codes(as_ids(["1.0", 1, "01"])).tolist() == [
+        0,
+        0,
+        -1,
+    ]
     model, lists = files.folder / "model.h5", files.folder / "lists.csv"
     train(files.job, SAMPLE, n_epochs=2).save(model)
     for asked in (("--users", "7.0"), ("--users-file", files.write("7.0\n", "users.txt"))):

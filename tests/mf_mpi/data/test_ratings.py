@@ -19,7 +19,8 @@ TRIPLES = [("10", "007", 4.0), ("2", "7", 1.5), (str(2**70), "NA", 3.0), ("10", 
 
 
 def triples(ratings):
-    columns = ratings.user_ids[ratings.user], ratings.item_ids[ratings.item], ratings.value
+    users, items = ratings.user_ids.take(ratings.user), ratings.item_ids.take(ratings.item)
+    columns = users.array(), items.array(), ratings.value
     return list(zip(*(whole(ratings.comm, c) for c in columns if c is not None), strict=True))
 
 
@@ -46,7 +47,7 @@ def lines(template):
 def test_columns_by_name_or_position_and_ids_as_written(files, header, template, columns):
     ratings = read(files, header + lines(template), **columns)
     assert triples(ratings) == TRIPLES
-    assert ratings.user_ids.tolist() == ["2", "10", str(2**70)]
+    assert ratings.user_ids.texts.tolist() == ["2", "10", str(2**70)]
     assert ratings.notes[1] == "Ratings run from 1.5 to 5."
 
 
@@ -84,7 +85,7 @@ def test_ids():
 def test_a_float_column_of_whole_numbers_is_integers(files):
     ratings = read(files, "10.0,1.200e+01,1\n9.0,3.000e+00,2\n")
     assert triples(ratings) == [("10", "12", 1), ("9", "3", 2)]
-    assert ratings.item_ids.tolist() == ["3", "12"]
+    assert ratings.item_ids.texts.tolist() == ["3", "12"]
 
 
 def test_scattered_integer_ids(job):
@@ -96,7 +97,7 @@ def test_scattered_integer_ids(job):
 def test_empty_ratings_are_left_out_and_counted(files):
     ratings = read(files, "user,item,rating\n0,1,4\n5,1,\n6,2,NaN\n7,0,0\n", na_values=["0"])
     assert triples(ratings) == [("0", "1", 4)]
-    assert ratings.user_ids.tolist() == ["0"]
+    assert ratings.user_ids.texts.tolist() == ["0"]
     assert "3 rows with no rating" in ratings.notes[1]
     assert "line 3" in ratings.notes[1]
 

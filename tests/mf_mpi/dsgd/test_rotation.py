@@ -5,9 +5,11 @@ import dataclasses
 import numpy as np
 import pytest
 
+from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.threads import Threads
 from mf_mpi.data.by_user import automatic_blocks, by_user
-from mf_mpi.dsgd.grid import END, HELD, START, Columns, build_grid, draw_negatives
+from mf_mpi.dsgd.columns import Columns
+from mf_mpi.dsgd.grid import END, HELD, START, build_grid, draw_negatives
 from mf_mpi.dsgd.rotation import Rotation
 
 pytestmark = pytest.mark.distributed
@@ -38,8 +40,9 @@ def test_the_last_of_a_repeated_pair_is_kept(job, seed):
 @pytest.mark.parametrize("seed", range(8))
 def test_each_rating_is_in_one_cell_of_its_row_and_column(job, seed):
     history, last = random_history(job, seed)
-    columns = Columns.balanced(history.item_counts(), history.blocks)
+    columns = Columns.balanced(job.comm, history.item_counts(), history.blocks)
     grid, seen = build_grid(job, history, columns, history.values, 0.2, seed), []
+    grid.entries[:, 1] = columns.slots.argsort()[grid.entries[:, 1]]
     for row, users in enumerate(history.block_users()):
         for column, cuts in enumerate(grid.cuts[row]):
             cell = grid.entries[cuts[START] : cuts[END]]
@@ -60,18 +63,20 @@ def test_an_epoch_visits_each_cell_once_in_ring_order(job, blocks, threads):
     job = dataclasses.replace(job, threads=Threads(threads))
     rotation, own = Rotation(job, blocks, ratings=10**9), job.comm.block(blocks)
     order = np.random.default_rng(blocks).permutation(blocks)
-    met, visited = np.full((blocks, blocks), -1, np.float32), {}
+    columns, visited = Columns(job.comm, np.arange(blocks), blocks), {}
+    met = np.full((len(columns.own), blocks), -1, np.float32)
 
-    def work(rows, columns):
-        for row, column in zip(rows + own.start, columns, strict=True):
-            met[column, np.sum(met[column] >= 0)] = row
+    def work(rows, columns, held, shifts):
+        for row, column, shift in zip(rows + own.start, columns, shifts, strict=True):
+            held[column + shift, np.sum(held[column + shift] >= 0)] = row
             visited.setdefault(row, []).append(column)
 
-    rotation.run(Columns.from_labels(np.arange(blocks), blocks), order, met, work)
+    rotation.run(columns, order, met, work, changes=True)
+    met = job.comm.concatenate(met)
     ring = np.arange(blocks)
     assert np.array_equal(met[order], (ring[:, None] - ring) % blocks)
     assert visited == {row: list(np.roll(order, -row)) for row in ring[own]}
-    for phase in rotation.phases:
+    for phase in rotation.steps:
         mine = [(set(rows + own.start), set(positions)) for rows, positions in phase]
         for sets in zip(*(w for rank in job.comm.allgather(mine) for w in rank), strict=True):
             assert sum(map(len, sets)) == len(set().union(*sets))
@@ -80,7 +85,7 @@ def test_an_epoch_visits_each_cell_once_in_ring_order(job, blocks, threads):
 @pytest.mark.parametrize("seed", range(4))
 def test_a_negative_is_an_unrated_item_of_the_same_column(job, seed):
     history, last = random_history(job, seed)
-    columns = Columns.random(history.item_count, history.blocks, seed, epoch=3)
+    columns = Columns.random(job.comm, history.item_count, history.blocks, seed, epoch=3)
     negatives = draw_negatives(job, history, columns, seed, epoch=3)
     assert np.array_equal(columns.of_item[negatives], columns.of_item[history.items])
     drawn = triples(job.comm, history.user_of_each(), history.items, negatives)
@@ -90,7 +95,7 @@ def test_a_negative_is_an_unrated_item_of_the_same_column(job, seed):
 
 def test_columns_hold_equal_loads():
     counts = (10_000 / (20 + np.arange(2000))).astype(int)
-    loads = np.bincount(Columns.balanced(counts, 24).of_item, counts)
+    loads = np.bincount(Columns.balanced(Comm(), counts, 24).of_item, counts)
     assert loads.max() < 1.05 * loads.mean()
 
 

@@ -130,8 +130,9 @@ def test_svdpp(solo_job):
         )
     Y += (N.T @ P - rule.PENALTY * Y) / (has.sum(axis=0)[:, None] + rule.PENALTY)
     assert_next_epoch(rule, schedule, (P + Z - N @ Y, Q, bu, bi))
-    np.testing.assert_allclose(rule.factors().implicit_factors, Y, atol=2e-5)
-    np.testing.assert_allclose(rule.factors().user_factors, P + Z, atol=2e-5)
+    factors = rule.factors()
+    np.testing.assert_allclose(factors.implicit_factors, Y, atol=2e-5)
+    np.testing.assert_allclose(factors.user_factors, P + Z, atol=2e-5)
 
 
 def test_bpr(solo_job):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from mf_mpi import selection
+from mf_mpi.data.id_spelling import as_ids
 from mf_mpi.data.ratings import as_ratings
 from mf_mpi.data.synthetic import generate
 from mf_mpi.model import ranking
@@ -66,9 +67,7 @@ def test_top_lists_equal_brute_force(job, algorithm, monkeypatch):
 @pytest.mark.parametrize("algorithm", ["svd", "knn"])
 def test_lists_come_in_the_order_asked_and_hold_every_unrated_item(job, algorithm):
     model, asked = train(job, TRAINING, algorithm), np.array(["119", "nobody", "0", "57", "0"])
-    found = whole(
-        job, ranking.recommend(job, model, asked[job.comm.block(5)], ranking.Request(10**9))
-    )
+    found = whole(job, ranking.recommend(job, model, as_ids(asked), ranking.Request(10**9)))
     firsts = np.flatnonzero(found["rank"] == 1)
     assert found["user"][firsts].tolist() == asked.tolist()
     assert found["known"][firsts].tolist() == [True, False, True, True, True]
@@ -81,10 +80,10 @@ def test_lists_come_in_the_order_asked_and_hold_every_unrated_item(job, algorith
 
 def test_similar_items_have_the_largest_cosines(job):
     model = train(job, TRAINING, n_epochs=8)
-    factors = model.factors.item_factors.astype(float)
+    factors = model.gathered().factors.item_factors.astype(float)
     factors /= np.linalg.norm(factors, axis=1, keepdims=True)
     cosines = factors @ factors.T - 9 * np.eye(100)
-    found = whole(job, ranking.similar(job, model, np.array(["42", "3"]), 4))
+    found = whole(job, ranking.similar(job, model, as_ids(["42", "3"]), 4))
     assert np.array_equal(
         found["neighbor"].astype(int), np.argsort(-cosines[[42, 3]])[:, :4].ravel()
     )

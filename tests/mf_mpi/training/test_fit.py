@@ -82,7 +82,7 @@ def test_odd_shapes_give_the_same_bits(job, solo_job, sample, options):
     model = train(job, sample, **options)
     assert_identical(model, train(solo_job, sample, **options))
     assert all(np.isfinite(array).all() for array in arrays(model).values())
-    assert model.factors.item_factors.shape[0] == len(np.unique(sample.pairs[:, 1]))
+    assert len(model.gathered().factors.item_factors) == len(np.unique(sample.pairs[:, 1]))
 
 
 def test_it_stops_by_itself_and_learns_the_held_out_ratings_last(job):
@@ -114,8 +114,8 @@ def test_bpr_is_validated_against_items_that_the_user_lacks(job, solo_job):
     scores = dense_scores(model)
     lacked = np.ones(scores.shape, bool)
     for users, items in (training.pairs.T, test.pairs.T):
-        lacked[model.users.codes(users.astype(str)), model.items.codes(items.astype(str))] = False
-    users, items = model.users.codes(users.astype(str)), model.items.codes(items.astype(str))
+        lacked[model.users.find(users), model.items.find(items)] = False
+    users, items = model.users.find(users), model.items.find(items)
     errors = scores[users, items][:, None] <= scores[users]
     assert model.summary["curve"][-1]["held_out"] == pytest.approx(
         errors[lacked[users]].mean(), abs=0.03

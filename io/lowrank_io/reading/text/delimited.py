@@ -14,6 +14,7 @@ from lowrank_io.errors import InputError
 from lowrank_io.reading.text.dialect import STAND_IN, Dialect, split_rows
 from lowrank_io.reading.text.file import TextFile, count
 from lowrank_io.reading.text.plain_numbers import parse_plain_numbers
+from lowrank_io.runtime.threads import claim_polars
 from lowrank_io.table.columns import Column, Numbers, Text, as_number, text_column
 from lowrank_io.table.names import folded
 
@@ -108,6 +109,7 @@ def _parse_regular(block: bytes, dialect: Dialect) -> list[Column] | None:
         return columns
     import polars as pl
 
+    claim_polars()
     separators = count(block, separator.encode())
     if quoted:
         from lowrank_io.reading.text.quotes import scan

@@ -46,6 +46,7 @@ T = TypeVar("T")
 
 BYTES_PER_CELL = 12  # of memory: between an integer's 4, twice while joining, and a string's 16
 BYTES_PER_PAIR = 24
+JOINING = 1.5  # times what has been parsed, while the blocks are joined
 
 
 @dataclass
@@ -178,7 +179,7 @@ def _parse_ranges(
         start = plan.offset + part.start
         byte_ranges[index] = ByteRange(plan.file, start, stop, plan.line, separator)
     place_ranges(job.comm, byte_ranges)
-    parsed, done, held = [], 0, float(BASE_BYTES)
+    parsed, done = [], 0
     stride = 1 + int(_need(plans) / source.sample_bytes)
     scanned: list[int] = []
 
@@ -194,7 +195,7 @@ def _parse_ranges(
             plan, records = plans[index], sampled(byte_range)
             while batch := list(islice(records, job.threads.count)):
                 done += (size := sum(len(block) for _, block in batch))
-                if (held := held + size * plan.expansion) > job.memory:
+                if BASE_BYTES + JOINING * job.held() + size * plan.expansion > job.memory:
                     raise InputError(
                         f"Reading {plan.data.path} needs more than the {format_size(job.memory)} "
                         f"that a rank has. {REMEDY} If more is free, say so with --memory."
