@@ -69,3 +69,11 @@ def resident_bytes() -> int:
     if sys.platform != "linux":
         return peak_bytes()
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+
+def keep_freed_memory(size: int) -> None:
+    """Have glibc reuse freed arrays of up to `size` bytes, where it would fetch fresh pages.
+
+    Freeing one such block raises its thresholds: see M_MMAP_THRESHOLD in mallopt(3).
+    """
+    bytes(size)

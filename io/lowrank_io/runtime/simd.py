@@ -15,7 +15,7 @@ from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 I32 = ir.IntType(32)
-TAGS = 2**12
+TAGS, WORD_BYTES = 2**12, 64
 
 
 class Vector(types.Type):
@@ -163,6 +163,32 @@ def tag_of(typing: Any, value: Any) -> Any:
         return builder.zext(tag, context.get_value_type(types.intp))
 
     return types.intp(value), emit
+
+
+@intrinsic
+def copy_word(typing: Any, data: Any, start: Any, separator: Any, out: Any, place: Any) -> Any:
+    """Copy bytes up to a separator, or to what is no printable ASCII; return how many.
+
+    It reads WORD_BYTES from data[start] on, and writes as many at out[place], with zeros behind.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        byte, bits = ir.IntType(8), ir.IntType(WORD_BYTES)
+        kind, writing = ir.VectorType(byte, WORD_BYTES), signature.replace(args=signature.args[3:])
+        text = builder.load(_address(context, builder, signature, values, kind), align=1)
+
+        def each(value: Any) -> Any:
+            return _repeat(builder, builder.trunc(value, byte), WORD_BYTES)
+
+        beyond = builder.icmp_unsigned(">", builder.sub(text, each(I32(32))), each(I32(94)))
+        stops = builder.or_(beyond, builder.icmp_unsigned("==", text, each(values[2])))
+        length = builder.cttz(builder.bitcast(stops, bits), ir.IntType(1)(0))
+        kept = builder.icmp_signed("<", kind([*range(WORD_BYTES)]), each(length))
+        address = _address(context, builder, writing, values[3:], kind)
+        builder.store(builder.select(kept, text, kind(None)), address, align=1)
+        return length
+
+    return types.uint64(data, types.intp, types.intp, out, types.intp), emit
 
 
 @intrinsic

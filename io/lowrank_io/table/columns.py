@@ -5,6 +5,7 @@ seven. Both classes answer alike, so ranks need not hold a column in the same on
 """
 
 import dataclasses
+import functools
 import itertools
 import numbers
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from lowrank_io.table.texts import Texts
+    from lowrank_io.table.vocabulary import Vocabulary
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "NULL", "?", "\\N")
 TILE_ROWS = 2**18  # bounds the 64-bit index arrays that numpy makes on the way
@@ -165,6 +167,37 @@ class Text:
         return self
 
 
+class Words(Text):
+    """Short ASCII cells, none empty, as their codes in a vocabulary. Ids need no more than this."""
+
+    def __init__(self, codes: Array, vocabulary: "Vocabulary") -> None:
+        self.codes, self.vocabulary = codes, vocabulary
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def take(self, rows: Array | slice) -> "Words":
+        return Words(self.codes[rows], self.vocabulary)
+
+    def missing(self) -> Array:
+        return np.zeros(len(self), bool)
+
+    def has_any(self, texts: Sequence[str]) -> bool:
+        codes = (self.vocabulary.code_of(text) for text in set(texts))
+        return any(code >= 0 and code in self.codes for code in codes)
+
+    @functools.cached_property
+    def cells(self) -> "pl.Series":  # type: ignore[override]
+        codes, distinct = self.distinct_texts()
+        return text_column(distinct.tolist()).take(codes).cells
+
+    def distinct_texts(self) -> tuple[Array, "Texts"]:
+        from lowrank_io.table.texts import Texts
+
+        codes, words = self.vocabulary.distinct(self.codes)
+        return codes, Texts.of_padded(words)
+
+
 class Unusable(Text):
     """A column of lists or the like. It is an error only to look at its cells."""
 
@@ -294,6 +327,9 @@ def join(parts: Sequence[Column]) -> Column:
         return parts[0] if parts else Numbers(np.empty(0, np.int32))
     if unusable := [part for part in parts if isinstance(part, Unusable)]:
         return Unusable(sum(map(len, parts)), unusable[0].fault)
+    words = [part for part in parts if isinstance(part, Words)]
+    if len(words) == len(parts) and all(p.vocabulary is words[0].vocabulary for p in words):
+        return Words(np.concatenate([part.codes for part in words]), words[0].vocabulary)
     numeric = [part for part in parts if isinstance(part, Numbers)]
     if (
         len(numeric) == len(parts)

@@ -135,7 +135,7 @@ def recode(codes: Array, new_codes: Array) -> Array:
     if not np.array_equal(new_codes, np.arange(len(new_codes))):
         table = np.append(new_codes, -1).astype(np.int32)
         for part in np.array_split(codes, len(codes) // 2**18 + 1):
-            part[:] = table[part]
+            table.take(part, out=part, mode="wrap")
     return codes
 
 

@@ -78,6 +78,18 @@ def test_plain_numbers_keep_their_spelling(files, small_blocks, odd):
         assert cells(files.read("".join(f"{cell},1\r\n" for cell in column)))["C1"] == column
 
 
+@pytest.mark.parametrize(
+    "odd", ["a" * 8, "b" * 16, "c" * 55, "d" * 64, "é", "a b", "007", "", "~", "x\x7f"]
+)
+def test_plain_words_keep_their_spelling(files, small_blocks, odd):
+    column = [*["U1", "B00012345X", "u_7"] * 30, odd, "U1", odd + "z"]
+    frame = files.read("id,n\n" + "".join(f"{cell},1\r\n" for cell in column))
+    codes, distinct = frame.raw("id").distinct_texts()
+    assert cells(frame)["id"] == column
+    assert [[*distinct.tolist(), ""][code] for code in codes] == column[frame.first :][: len(frame)]
+    assert len(set(distinct.tolist())) == len(distinct)
+
+
 def test_ranks_may_split_anywhere_in_a_quoted_cell(files):
     for padding in range(24):
         note = '\n1,"a"\n' * 3
@@ -176,6 +188,11 @@ def test_joined_files_lose_their_repeated_headers(files, small_blocks, header):
     assert list(cells(frame).values()) == [list(column) * 9 for column in ("123", "acb", "534")]
     assert "8 repeated headers (the first: " in frame.source.notes[0]
     assert whole(frame.comm, [frame.where(row) for row in range(len(frame))])[3].endswith("line 6")
+
+
+def test_a_repeated_header_is_found_among_words(files, small_blocks):
+    part = "user,item\n" + "".join(f"u{n},item{n % 7}\n" for n in range(60))
+    assert cells(files.read(part * 3, header=True))["user"] == [f"u{n}" for n in range(60)] * 3
 
 
 def test_only_a_whole_header_is_a_repeated_one(files):

@@ -189,5 +189,6 @@ def test_tuning_resumes_where_it_stopped(job, solo_job, folder, offers):
 
 
 def test_what_cannot_fit_is_refused_before_it_is_allocated(job):
+    sample = planted(users=2000)
     with pytest.raises(InputError, match=r"needs about .* lower --n-factors"):
-        train(dataclasses.replace(job, memory=402 * 2**20), SAMPLE, n_factors=4096)
+        train(dataclasses.replace(job, memory=402 * 2**20), sample, n_factors=4096)

@@ -30,8 +30,8 @@ class ByteRange:
             states = [self._ends(block, inside)[1] < len(block) for inside in states]
         return lines, states
 
-    def records(self) -> Iterator[tuple[int, bytes]]:
-        """Yield blocks of whole records, each with the number of its first line."""
+    def records(self) -> Iterator[tuple[range, bytes]]:
+        """Yield blocks of whole records, each after the numbers of its lines."""
         line, skipping, held = self.line, self.inside, b""
         for block in self.file.lines(self.start, self.stop):
             if skipping:
@@ -42,8 +42,7 @@ class ByteRange:
             cut = self._ends(block, False)[1]
             block, held = block[:cut], block[cut:]
             if block:
-                yield line, block
-                line += count(block, b"\n")
+                yield range(line, line := line + count(block, b"\n")), block
             if len(held) > MAX_LINE_BYTES:
                 break
         if held and self.stop is not None:
@@ -51,7 +50,8 @@ class ByteRange:
                 if len(held) > MAX_LINE_BYTES:
                     break
                 if first := self._ends(block, True)[0]:
-                    yield line, held + block[:first]
+                    held += block[:first]
+                    yield range(line, line + count(held, b"\n")), held
                     return
                 held += block
         if held:

@@ -13,10 +13,11 @@ from lowrank_io.arrays import Array, narrowed
 from lowrank_io.errors import InputError
 from lowrank_io.reading.text.dialect import STAND_IN, Dialect, split_rows
 from lowrank_io.reading.text.file import TextFile, count
-from lowrank_io.reading.text.plain_numbers import parse_plain_numbers
+from lowrank_io.reading.text.plain_cells import parse_plain_cells
 from lowrank_io.runtime.threads import claim_polars
-from lowrank_io.table.columns import Column, Numbers, Text, as_number, text_column
+from lowrank_io.table.columns import Column, Numbers, Text, Words, as_number, text_column
 from lowrank_io.table.names import folded
+from lowrank_io.table.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     import polars as pl
@@ -32,10 +33,16 @@ class Rows:
     headers: list[int] = field(default_factory=list)  # the lines that repeated the header
 
 
-def parse_block(file: TextFile, dialect: Dialect, line: int, block: bytes) -> Rows:
+def parse_block(
+    file: TextFile, dialect: Dialect, lines: range, block: bytes, vocabularies: list[Vocabulary]
+) -> Rows:
+    """There are PLAIN_WIDTH `vocabularies`, which serve all blocks."""
     if not block.isascii():
-        block = file.text(block, line).encode()
-    rows = _parse_rows(file, dialect, line, block)
+        block = file.text(block, lines.start).encode()
+    if columns := _parse_regular(block, dialect, len(lines), vocabularies):
+        rows = Rows(columns, lines[: len(columns[0])], [])
+    else:
+        rows = _parse_rows(file, dialect, lines.start, block)
     return _without_headers(file, dialect, rows) if dialect.named else rows
 
 
@@ -49,6 +56,8 @@ def _without_headers(file: TextFile, dialect: Dialect, rows: Rows) -> Rows:
     if not all(isinstance(column, Text) for column in columns):
         return rows
     forms = [form for n in names for form in (n, n.lower(), n.upper(), n.title(), f"# {n}")]
+    if isinstance(columns[-1], Words) and not columns[-1].has_any(forms):
+        return rows
     suspects = columns[-1].as_text().cells.is_in(forms).arg_true()
     for column in columns[:-1] if len(suspects) else ():
         suspects = suspects.filter(column.as_text().cells[suspects].is_in(forms).fill_null(True))
@@ -72,8 +81,6 @@ def _without_headers(file: TextFile, dialect: Dialect, rows: Rows) -> Rows:
 
 
 def _parse_rows(file: TextFile, dialect: Dialect, line: int, block: bytes) -> Rows:
-    if columns := _parse_regular(block, dialect):
-        return Rows(columns, range(line, line + len(columns[0])), [])
     width = len(dialect.names)
     rows, lines, blank = [], [], []
     for start, _, cells in split_rows(block.decode(), dialect.separator):
@@ -95,7 +102,9 @@ def _parse_rows(file: TextFile, dialect: Dialect, line: int, block: bytes) -> Ro
     return Rows(columns, np.array(lines, np.int64), blank)
 
 
-def _parse_regular(block: bytes, dialect: Dialect) -> list[Column] | None:
+def _parse_regular(
+    block: bytes, dialect: Dialect, lines: int, vocabularies: list[Vocabulary]
+) -> list[Column] | None:
     separator, width, quoted = dialect.separator, len(dialect.names), b'"' in block
     if len(separator.encode()) > 1:
         if quoted:
@@ -103,9 +112,8 @@ def _parse_regular(block: bytes, dialect: Dialect) -> list[Column] | None:
         block, separator = block.replace(separator.encode(), STAND_IN.encode()), STAND_IN
     if separator == " " and b"\t" in block:
         return None
-    lines = count(block, b"\n")
     plain = width <= PLAIN_WIDTH and not quoted and "." in dialect.marks
-    if plain and (columns := parse_plain_numbers(block, separator, lines, width)):
+    if plain and (columns := parse_plain_cells(block, separator, lines, vocabularies[:width])):
         return columns
     import polars as pl
 

@@ -34,7 +34,7 @@ from lowrank_io.reading.text.dialect import (
 )
 from lowrank_io.reading.text.earlier import fitting_options
 from lowrank_io.reading.text.file import TextFile, check_encoding, count
-from lowrank_io.runtime.memory import BASE_BYTES, format_size
+from lowrank_io.runtime.memory import BASE_BYTES, format_size, keep_freed_memory
 from lowrank_io.runtime.progress import Advance
 from lowrank_io.shared_options import ReadOptions
 from lowrank_io.table.columns import Numbers, join
@@ -47,6 +47,7 @@ T = TypeVar("T")
 BYTES_PER_CELL = 12  # of memory: between an integer's 4, twice while joining, and a string's 16
 BYTES_PER_PAIR = 24
 JOINING = 1.5  # times what has been parsed, while the blocks are joined
+SCRATCH_BYTES = 12 * 2**20  # that parsing a block takes and gives back
 
 
 @dataclass
@@ -165,7 +166,7 @@ def _plan(
 def _parse_ranges(
     job: Job,
     plans: list[Plan],
-    parse: Callable[[Plan, int, bytes], T],
+    parse: Callable[[Plan, range, bytes], T],
     source: Source,
     advance: Advance,
 ) -> list[tuple[int, T]]:
@@ -180,14 +181,15 @@ def _parse_ranges(
         byte_ranges[index] = ByteRange(plan.file, start, stop, plan.line, separator)
     place_ranges(job.comm, byte_ranges)
     parsed, done = [], 0
+    keep_freed_memory(SCRATCH_BYTES)
     stride = 1 + int(_need(plans) / source.sample_bytes)
     scanned: list[int] = []
 
-    def sampled(byte_range: ByteRange) -> Iterator[tuple[int, bytes]]:
+    def sampled(byte_range: ByteRange) -> Iterator[tuple[range, bytes]]:
         """Only a scan can tell where a record begins, but few need to be parsed."""
-        for line, block in byte_range.records():
+        for lines, block in byte_range.records():
             if len(scanned) % stride == 0:
-                yield line, block
+                yield lines, block
             scanned.append(len(block))
 
     with job.comm.agree_on_errors():
@@ -211,7 +213,7 @@ def _parse_ranges(
 
 
 def _attempt(
-    parse: Callable[[Plan, int, bytes], T], plan: Plan, record: tuple[int, bytes]
+    parse: Callable[[Plan, range, bytes], T], plan: Plan, record: tuple[range, bytes]
 ) -> T | InputError:
     """Threads finish in any order, and the first faulty line is the one to name."""
     try:
@@ -223,7 +225,8 @@ def _attempt(
 def _read_delimited(
     job: Job, plans: list[Plan], source: Source, advance: Advance, recorded: Recorded
 ) -> Frame:
-    from lowrank_io.reading.text.delimited import Rows, parse_block
+    from lowrank_io.reading.text.delimited import PLAIN_WIDTH, Rows, parse_block
+    from lowrank_io.table.vocabulary import Vocabulary
 
     comm, dialects = job.comm, [plan.dialect for plan in plans if plan.dialect]
     names = common_names([plan.data for plan in plans], [dialect.names for dialect in dialects])
@@ -237,9 +240,11 @@ def _read_delimited(
     for dialect in dialects:
         dialect.marks = set(source.marks)
 
-    def parse(plan: Plan, line: int, block: bytes) -> Rows:
+    vocabularies = [Vocabulary() for _ in range(PLAIN_WIDTH)]
+
+    def parse(plan: Plan, lines: range, block: bytes) -> Rows:
         assert plan.dialect
-        return parse_block(plan.file, plan.dialect, line, block)
+        return parse_block(plan.file, plan.dialect, lines, block, vocabularies)
 
     pieces, blank, headers = [], [], []
     for index, rows in _parse_ranges(job, plans, parse, source, advance):
@@ -268,8 +273,8 @@ def _read_delimited(
 def _read_libsvm(job: Job, plans: list[Plan], source: Source, advance: Advance) -> Frame:
     from lowrank_io.reading.text.libsvm import SparseRows, parse_block
 
-    def parse(plan: Plan, line: int, block: bytes) -> SparseRows:
-        return parse_block(plan.data.path, line, block)
+    def parse(plan: Plan, lines: range, block: bytes) -> SparseRows:
+        return parse_block(plan.data.path, lines.start, block)
 
     comm, parsed = job.comm, _parse_ranges(job, plans, parse, source, advance)
     source.runs = [Run(plans[index].data.path, "line", rows.lines) for index, rows in parsed]
