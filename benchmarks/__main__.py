@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import Settings
-from lowrank_io.app.summary import cell
+from lowrank_io.aligned import cell
 
 # Each has comparisons(settings), which yields rows and leaves all slow work to their trials.
 SUITES = ("svm", "mf", "events", "reading")
@@ -25,7 +25,7 @@ def describe(system: str, figures: dict[str, Any]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    names = f"any of {', '.join(SUITES)}; or svm_large or svm_shapes, which take hours"
+    names = f"any of {', '.join(SUITES)}; or svm_large, svm_shapes or svm_tune, which take hours"
     parser.add_argument("suites", nargs="*", default=SUITES, help=names)
     parser.add_argument("--full", action="store_true", help="add the large inputs and slow peers")
     parser.add_argument("--only", default="", help="a regular expression for 'work: input'")

@@ -102,14 +102,16 @@ def tune(system: str) -> Figures:
         from lowrank_io.job import start_job
         from lowrank_io.runtime.comm import world
         from lowrank_io.table.frame import as_frame
-        from psvm_mpi import selection
         from psvm_mpi.data.examples import Examples
-        from psvm_mpi.options import Options
+        from psvm_mpi.options import FoldOptions, Options
+        from psvm_mpi.selection import tuning
 
         options, grid = Options(seed=0, standardize="off"), {"hyper_param": costs, "gamma": gammas}
         with start_job(world()) as job:
             rows = Examples.of(job, as_frame(job.comm, task.X, task.y), None, options)
-            seconds, best = timed(lambda: selection.tune(job, rows, options, grid, "auc", 3))
+            seconds, best = timed(
+                lambda: tuning.tune(job, rows, options, grid, "auc", FoldOptions(folds=3))
+            )
             scores = best.scores(job, task.X_test)
     else:
         from sklearn.model_selection import GridSearchCV

@@ -24,4 +24,4 @@ __all__ = [
     "ALS", "BPR", "KNN", "NMF", "SGD", "SVD", "Baseline", "Frame", "SVDpp", "cross_validate",
     "import_file", "load",
 ]  # fmt: skip
-__getattr__ = loader(__name__, __all__)
+__getattr__ = loader(__name__, {"estimators": __all__})

@@ -2,8 +2,18 @@
 
 from collections.abc import Sequence
 
-from lowrank_io.app.describe import Lines, many, page, run_lines, trials
-from lowrank_io.app.summary import Figures, cell, records, table
+from lowrank_io.aligned import cell, records, table
+from lowrank_io.app.describe import (
+    Lines,
+    commands_that_measure,
+    many,
+    page,
+    present,
+    run_lines,
+    sentence,
+    trials,
+)
+from lowrank_io.app.summary import Figures
 from lowrank_io.options import as_flags
 from lowrank_io.runtime.memory import format_size
 from mf_mpi.options import Options
@@ -13,23 +23,54 @@ MEASURES = ("rmse", "mean_rmse", "mae", "top", *LIST_MEASURES)
 FOLD_MEASURES = ("unknown_share", *MEASURES, "epochs")
 
 
-def model_lines(figures: Figures) -> Lines:
-    lines = {"Data": _data(figures), "Model": figures["algorithm"]}
+def model_lines(figures: Figures, quality: str, verbose: bool = False) -> Lines:
+    events = figures["algorithm"] in ("als", "bpr")
+    goal = "which items each user takes" if events else "to predict ratings"
+    lines = {"Learned": f"{goal}, from {_data(figures)}", "Quality": quality}
+    lines["Model"] = figures["algorithm"]
     if figures.get("curve"):
-        lines |= {"Training": _training(figures), "Grid": _grid(figures)}
+        lines["Model"] += f", {many(figures['epochs'], 'epoch')}"
+        lines |= {"Training": _training(figures), "Grid": _grid(figures)} if verbose else {}
     if tried := figures.get("weight_trials"):
         lines["Weights"] = f"from {many(len(tried), 'trial')} on held-out events"
     if figures.get("updates"):
         lines["Updates"] = f"{figures['updates']:,} since training"
     if "stores_ratings" in figures:
         lines["Ratings"] = "in the file" if figures["stores_ratings"] else "left out"
-    return [*lines.items(), *run_lines(figures, as_flags(Options, figures["options"]))]
+    return present(lines) + run_lines(figures, as_flags(Options, figures["options"]))
 
 
-def model(figures: Figures, curve: bool = False) -> str:
-    epochs = records(figures["curve"]) if curve and figures.get("curve") else ""
-    weights = records(figures["weight_trials"]) if curve and figures.get("weight_trials") else ""
-    return page(table(model_lines(figures)), figures["notes"], trials(figures), weights, epochs)
+def model(
+    figures: Figures, verbose: bool = False, path: str = "MODEL", data: Sequence[str] = ("DATA",)
+) -> str:
+    """`path` and `data` are for the commands that would measure the model."""
+    details = [
+        records(figures[k]) for k in ("weight_trials", "curve") if verbose and figures.get(k)
+    ]
+    measured = quality(figures) or commands_that_measure("mf-mpi", path, data)
+    lines = model_lines(figures, measured, verbose)
+    return page(table(lines), figures["notes"], trials(figures), *details)
+
+
+def quality(figures: Figures) -> str:
+    """Give the score that training has measured beside a baseline, if it has."""
+    if scores := figures.get("tuning", {}).get("scores"):
+        return verdict(scores, " in the search's folds")
+    if held := figures.get("held_out"):
+        return verdict(held, f" on {held['rows']:,} held-out ratings of known users and items")
+    return ""
+
+
+def verdict(figures: Figures, where: str = "") -> str:
+    """Put the main scores beside those of the mean rating, and of the most popular items."""
+    parts = []
+    if figures.get("rmse") is not None:
+        flat = cell(figures["mean_rmse"])
+        parts.append(f"RMSE {cell(figures['rmse'])}{where}; the mean alone gets {flat}")
+    if figures.get("ndcg") is not None:
+        ndcg, popular = cell(figures["ndcg"]), cell(figures["popular_ndcg"])
+        parts.append(f"NDCG@{figures['top']:g} {ndcg}{where}; the most popular items get {popular}")
+    return ". ".join(parts)
 
 
 def update(figures: Figures) -> str:
@@ -48,7 +89,8 @@ def evaluation(figures: Figures, notes: Sequence[str]) -> str:
     groups = {"all": figures, "known": figures["known"], "unknown": figures["unknown"]}
     names = [name for name in ("rows", *MEASURES) if figures.get(name) is not None]
     rows = [{"pairs": kind} | {n: group.get(n) for n in names} for kind, group in groups.items()]
-    return page(records([row for row in rows if row["rows"]]), [*beside_popular(figures), *notes])
+    scores = page(sentence(verdict(figures)), [], records([row for row in rows if row["rows"]]))
+    return page(scores, [*beside_popular(figures), *notes])
 
 
 def beside_popular(figures: Figures) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from lowrank_io.options import declared, option
 
+KERNELS = ("gaussian", "laplacian", "polynomial", "linear", "sigmoid", "precomputed")
 SWITCH = ("auto", "on", "off")
 ONE = {"metavar": "COLUMN"}
 SEVERAL = {"nargs": "+", "metavar": "COLUMN"}
@@ -35,14 +36,12 @@ class ColumnOptions:
 class KernelOptions:
     """Kernel"""
 
-    kernel_type: str = option(
-        "gaussian", "The kernel", choices=("gaussian", "laplacian", "polynomial", "linear")
-    )
+    kernel_type: str = option("gaussian", "The kernel", choices=KERNELS)
     gamma: float = option(
         -1.0, "The kernel's scale. Automatic: 1 / the sum of the variances", above=0, automatic=True
     )
     degree: int = option(3, "Of the polynomial kernel (gamma·x·z + coef0)^degree", at_least=1)
-    coef0: float = option(0.0, "The polynomial kernel's constant")
+    coef0: float = option(0.0, "Its constant, and that of the sigmoid tanh(gamma·x·z + coef0)")
     standardize: str = option(
         "auto",
         "Scale each numeric column, or (uniform) all by one number. Auto does unless they are of "
@@ -192,7 +191,26 @@ class Options(CommonOptions, OneClassOptions, RegressionOptions, ClassOptions, C
 class FoldOptions:
     """Folds"""
 
-    folds: int = option(5, "Folds, stratified by class", at_least=2)
+    folds: int = option(5, "Folds; random ones are stratified by class", at_least=2)
+    group_column: str | None = option(
+        None, "Keep the rows that share a value in one fold. The column is no feature", argparse=ONE
+    )
+    order_by: str | None = option(
+        None, "A column of times: each fold is scored by a model of the earlier rows", argparse=ONE
+    )
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class ImportanceOptions:
+    """Importance"""
+
+    sample: int = option(
+        -1,
+        "Rows to score for each column. Automatic: 5,000, or fewer if that is much work",
+        at_least=2,
+        automatic=True,
+    )
+    seed: int = option(0, "Seed of the sample and the shuffles", at_least=0)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -210,4 +228,9 @@ TASK_GROUPS = {
     "regress": (CostOptions, RegressionOptions),
     "one-class": (OneClassOptions,),
 }
-KERNEL_PARAMETERS = {"polynomial": {"gamma", "degree", "coef0"}, "linear": set()}
+KERNEL_PARAMETERS = {
+    "polynomial": {"gamma", "degree", "coef0"},
+    "sigmoid": {"gamma", "coef0"},
+    "linear": set(),
+    "precomputed": set(),
+}

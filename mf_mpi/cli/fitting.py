@@ -34,7 +34,9 @@ def train(job: Job, arguments: Namespace) -> Summary:
         model = Trainer(job, data, validation).train(job, options)
     model.summary |= job.usage()
     figures = _save(job, model, arguments)
-    return Summary(figures, describe.model(figures))
+    return Summary(
+        figures, describe.model(figures, arguments.verbose, arguments.model, arguments.data)
+    )
 
 
 def update(job: Job, arguments: Namespace) -> Summary:
@@ -53,7 +55,9 @@ def cv(job: Job, arguments: Namespace) -> Summary:
     del ratings
     figures = selection.cross_validate(job, parts, options, ranking)
     shown = figures | {"notes": describe.beside_popular(figures) + figures["notes"]}
-    return Summary(figures | job.usage(), folds(shown, describe.FOLD_MEASURES))
+    return Summary(
+        figures | job.usage(), folds(shown, describe.FOLD_MEASURES, describe.verdict(figures))
+    )
 
 
 def tune(job: Job, arguments: Namespace) -> Summary:
@@ -66,7 +70,7 @@ def tune(job: Job, arguments: Namespace) -> Summary:
     model = selection.tune(job, parts, options, trials, metric, ranking)
     model.summary |= job.usage()
     figures = _save(job, model, arguments)
-    return Summary(figures | figures["tuning"], describe.model(figures))
+    return Summary(figures | figures["tuning"], describe.model(figures, arguments.verbose))
 
 
 def _training_data(

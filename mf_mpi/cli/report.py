@@ -8,7 +8,7 @@ import numpy as np
 
 from lowrank_io.app.handlers import written
 from lowrank_io.app.page import Page, require_plots
-from lowrank_io.app.summary import Summary, cell
+from lowrank_io.app.summary import Summary
 from lowrank_io.arrays import Array
 from lowrank_io.job import Job
 from lowrank_io.runtime.comm import Comm
@@ -27,6 +27,13 @@ STORED_SAMPLE = 200_000  # training ratings that are scored when no data is give
 RATING_BINS = 11
 ACTIVITY = np.array([0, 1, 3, 10, 30, 100, 300, 1000, 3000])
 MAPPED_ITEMS, NAMED_ITEMS = 1000, 12
+APART = 0.12  # of the map's sides, between numbered items
+UNMEASURED = "not measured. Give `report` a file of pairs that the model has not seen"
+NAMES = {
+    "top": "list length",
+    "mean_rmse": "rmse of the mean",
+    "popular_ndcg": "ndcg of popular items",
+}
 Bars = dict[str, float]
 
 
@@ -38,6 +45,8 @@ def run(job: Job, arguments: Namespace) -> Summary:
         test = read(job, arguments, model.reading, events=model.options.implicit)
         heading = f"Scores on {', '.join(arguments.data)}"
         scores = metrics.evaluate(job, model, test, RankingOptions())
+        if (scores["seen_share"] or 0) > 0.5:
+            heading += ", mostly training pairs"
         if model.options.implicit:
             lists = _lists(job, model, metrics.held_out(job, model, test))
         elif test.value is not None:
@@ -59,19 +68,25 @@ def run(job: Job, arguments: Namespace) -> Summary:
 
     def draw() -> list[str]:
         title, summary = f"Recommender: {Path(arguments.saved_model).name}", model.summary
-        page = Page(title, describe.model_lines(summary), summary["notes"])
+        quality = describe.verdict(scores, heading.removeprefix("Scores")) if scores else ""
+        lines = describe.model_lines(
+            summary, quality or describe.quality(summary) or UNMEASURED, True
+        )
+        page = Page(title, lines, summary["notes"], metrics.cautions(scores) if scores else ())
         page.section(heading)
         if scores:
             names = ("rows", "unknown_share", *describe.MEASURES, "popular_ndcg")
-            page.facts([(name, scores[name]) for name in names if scores.get(name) is not None])
-            page.paragraph(" ".join(metrics.cautions(scores)))
+            page.facts([(NAMES.get(n, n), scores[n]) for n in names if scores.get(n) is not None])
+            page.paragraph("")
         if errors:
-            _bars(page, "Error by rating", "rating", errors[0])
-            _bars(page, "Error by how active the user is", "training ratings, at least", errors[1])
+            page.bars("Error by rating", errors[0], "rating", "RMSE")
+            page.bars("Error by how active the user is", errors[1], "ratings, at least", "RMSE")
         if lists:
-            _bars(
-                page, "Lists by how active the user is", "training pairs, at least", lists, "NDCG"
-            )
+            measure = f"NDCG@{metrics.USUAL_TOP}"
+            page.bars("Lists by how active the user is", lists[0], "items, at least", measure)
+            page.bars("Lists by how popular the item is", lists[1], "users, at least", measure)
+        if "tuning" in summary:
+            page.trials(summary["tuning"])
         page.section("Learning")
         if summary.get("weight_trials"):
             _weight_trials(page, summary["weight_trials"])
@@ -80,7 +95,7 @@ def run(job: Job, arguments: Namespace) -> Summary:
         if model.factors.item_factors.shape[1] > 1 and len(model.items) > 2:
             _item_map(page, ids, factors, model.item_counts[popular])
         if "stages" in summary:
-            page.times(summary["stages"], ("read", "partition", "weights", "descent"))
+            page.times(summary, ("partition", "weights", "descent"))
         return [page.html()]
 
     write_text(job.comm, arguments.output, draw)
@@ -101,12 +116,19 @@ def _errors(job: Job, model: Model, users: Array, items: Array, truth: Array) ->
     return by_rating, by_activity
 
 
-def _lists(job: Job, model: Model, test: History) -> Bars:
-    """Return the NDCG by the user's number of training pairs. Collective."""
-    test, lists, _ = metrics.judged_lists(job, model, test, metrics.USUAL_TOP, RankingOptions())
-    rows = np.minimum(np.flatnonzero(test.user_counts()), len(model.user_counts))
-    activity = np.append(model.user_counts, 0)[rows]
-    return _means(job.comm, judge(lists, test, metrics.USUAL_TOP)["ndcg"], activity, ACTIVITY)
+def _lists(job: Job, model: Model, test: History) -> tuple[Bars, Bars]:
+    """Return the NDCG by the training pairs of the user, and of the items to find. Collective."""
+    top = metrics.USUAL_TOP
+    test, lists, _ = metrics.judged_lists(job, model, test, top, RankingOptions())
+    users = np.flatnonzero(test.user_counts())
+    activity = np.append(model.user_counts, 0)[np.minimum(users, len(model.user_counts))]
+    popularity = np.append(model.item_counts, 0)[np.minimum(test.items, len(model.item_counts))]
+    by_item: Bars = {}
+    for number, least in enumerate(ACTIVITY):
+        some = test.select(ACTIVITY.searchsorted(popularity, "right") == number + 1)
+        scores = judge(lists[some.user_counts()[users] > 0], some, top)["ndcg"]
+        by_item |= _means(job.comm, scores, np.full(len(scores), least), ACTIVITY)
+    return _means(job.comm, judge(lists, test, top)["ndcg"], activity, ACTIVITY), by_item
 
 
 def _means(comm: Comm, terms: Array, values: Array, edges: Array) -> Bars:
@@ -115,12 +137,11 @@ def _means(comm: Comm, terms: Array, values: Array, edges: Array) -> Bars:
     rows, sums = comm.sum(
         np.array([np.bincount(bins, w, len(edges)) for w in (None, terms)], float)
     )
-    return {f"{e:.4g}": s / n for e, s, n in zip(edges, sums, rows, strict=True) if n}
-
-
-def _bars(page: Page, caption: str, label: str, bars: Bars, measure: str = "RMSE") -> None:
-    with page.chart(caption, label, measure) as axes:
-        axes.bar(list(bars), list(bars.values()), 0.7)
+    return {
+        f"{e:,.10g}" if e == int(e) else f"{e:,.6g}": s / n
+        for e, s, n in zip(edges, sums, rows, strict=True)
+        if n
+    }
 
 
 def _weight_trials(page: Page, trials: list[dict[str, Any]]) -> None:
@@ -141,9 +162,13 @@ def _item_map(page: Page, ids: list[str], factors: Array, counts: Array) -> None
     places = left[:, :2] * lengths[:2]
     with page.chart("Map of the most rated items", "first direction", "second direction") as axes:
         axes.scatter(*places.T, 3 + 40 * counts / counts.max(), alpha=0.35, linewidths=0)
-        taken: set[tuple[float, ...]] = set()
-        for item, place in zip(ids, places, strict=True):
-            square = tuple(place // (1e-9 + np.ptp(places, axis=0) / 4))
-            if square not in taken and len(taken) < NAMED_ITEMS:  # so that names do not collide
-                taken.add(square)
-                axes.annotate(cell(item)[:24], place, fontsize=8)
+        sides, named = 1e-9 + np.ptp(places, axis=0), [0]
+        for item, place in enumerate(places):  # apart, so that their numbers do not collide
+            if (
+                len(named) < NAMED_ITEMS
+                and (abs(places[named] - place) / sides).max(1).min() > APART
+            ):
+                named.append(item)
+        for number, item in enumerate(named, 1):
+            axes.annotate(number, places[item], weight="bold")
+    page.facts([(number, ids[item]) for number, item in enumerate(named, 1)], "Items on the map")

@@ -107,7 +107,7 @@ def export(job: Job, arguments: Namespace) -> Summary | None:
 
 def show(job: Job, arguments: Namespace) -> Summary:
     figures = load_summary(job.comm, arguments.saved_model)
-    return Summary(figures, describe.model(figures, curve=arguments.verbose))
+    return Summary(figures, describe.model(figures, arguments.verbose, arguments.saved_model))
 
 
 def _few(ids: Ids) -> Texts | None:

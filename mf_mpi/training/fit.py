@@ -184,13 +184,17 @@ class Trainer:
             factors = factors.transposed().with_items(lambda rows: redistribute(comm, rows, bounds))
             factors = factors.with_users(lambda rows: redistribute(comm, rows, history.bounds))
         schedule = descent.schedule
-        no_signal = False
+        no_signal, scores = False, None
+        flat = _mean_rmse(problem, probe) if probe and not options.implicit else 0.0
+        best = rule.readable(min(schedule.held_losses, default=np.inf))
+        if flat and np.isfinite(best):
+            kept = best if options.n_epochs < 0 else rule.readable(schedule.held_losses[-1])
+            scores = {"rows": held, "rmse": kept, "mean_rmse": float(f"{flat:.6g}")}
         if not options.implicit and problem.scale.deviation and not any(problem.bias_variances):
-            flat = _mean_rmse(problem, probe) if probe else 0.0
-            best = rule.readable(min(schedule.held_losses, default=np.inf))
             no_signal = best**2 >= (1 - CHANCE_GAIN) * flat**2 and (bool(probe) or options.adaptive)
         return factors, {
             "no_signal": no_signal,
+            "held_out": scores,
             "epochs": schedule.epoch,
             "kept_epoch": schedule.best_epoch if descent.keeps_best else schedule.epoch,
             "blocks": blocks,

@@ -13,10 +13,12 @@ from lowrank_io.reading.files import read_frame
 from lowrank_io.reading.paths import Paths
 from lowrank_io.shared_options import ReadOptions
 from lowrank_io.table.frame import Frame
-from psvm_mpi import describe, selection
+from psvm_mpi import describe
 from psvm_mpi.data.examples import Examples
 from psvm_mpi.model.model import Model
-from psvm_mpi.options import Options
+from psvm_mpi.options import FoldOptions, Options
+from psvm_mpi.selection import tuning
+from psvm_mpi.selection.trials import cross_validate
 from psvm_mpi.training import fit
 from psvm_mpi.training.dry_run import SAMPLE_BYTES, forecast
 
@@ -38,13 +40,17 @@ def tune(job: Job, arguments: Namespace) -> Summary:
         raise InputError(f"--grid {min(unused)} does not apply to --task {arguments.task}.")
     inputs = _inputs(job, arguments, one_kernel="kernel_type" not in grid)
     validation = arguments.validation_frame and read(job, arguments, arguments.validation_frame)
-    model = selection.tune(job, *inputs, grid, arguments.metric, arguments.folds, validation)
+    model = tuning.tune(
+        job, *inputs, grid, arguments.metric, collect(FoldOptions, arguments), validation
+    )
     return _saved(job, arguments, model)
 
 
 def cv(job: Job, arguments: Namespace) -> Summary:
-    figures = selection.cross_validate(job, *_inputs(job, arguments), arguments.folds)
-    return Summary(figures | job.usage(), folds(figures, describe.SCORES))
+    figures = cross_validate(job, *_inputs(job, arguments), collect(FoldOptions, arguments))
+    return Summary(
+        figures | job.usage(), folds(figures, describe.SCORES, describe.verdict(figures))
+    )
 
 
 def read(job: Job, arguments: Namespace, paths: Paths) -> Frame:
@@ -66,4 +72,4 @@ def _inputs(job: Job, arguments: Namespace, one_kernel: bool = True) -> tuple[Ex
 def _saved(job: Job, arguments: Namespace, model: Model) -> Summary:
     path = arguments.model
     figures = save_model(job, path, model.summary, lambda: model.save(job.comm, path))
-    return Summary(figures, describe.model(figures))
+    return Summary(figures, describe.model(figures, arguments.verbose, path, arguments.data))

@@ -13,13 +13,15 @@ from lowrank_io.table.frame import Frame
 from psvm_mpi import describe
 from psvm_mpi.model.export import write_libsvm
 from psvm_mpi.model.model import Model, load_summary
+from psvm_mpi.options import ImportanceOptions
+from psvm_mpi.selection.importance import importance as shuffle_columns
 
 MODEL_COPIES = 3  # as stored, and prepared for the kernel in two precisions
 
 
 def predict(job: Job, arguments: Namespace) -> Summary | None:
     as_written = output_format(arguments) == "csv"
-    model = load_model(job, arguments)
+    model = load_model(job, arguments).with_threshold(arguments.threshold)
     frame = read_scored(job, model, arguments)
     with job.stage("score", "Scoring"):
         columns = model.columns(job, frame, as_written, arguments.id_column)
@@ -27,7 +29,7 @@ def predict(job: Job, arguments: Namespace) -> Summary | None:
 
 
 def evaluate(job: Job, arguments: Namespace) -> Summary:
-    model = load_model(job, arguments)
+    model = load_model(job, arguments).with_threshold(arguments.threshold)
     frame = read_scored(job, model, arguments)
     with job.stage("score", "Scoring"):
         figures = model.evaluate(job, frame, arguments.count_unseen_labels)
@@ -35,9 +37,16 @@ def evaluate(job: Job, arguments: Namespace) -> Summary:
     return Summary(figures, describe.metrics(figures))
 
 
+def importance(job: Job, arguments: Namespace) -> Summary:
+    model, options = load_model(job, arguments), collect(ImportanceOptions, arguments)
+    rows = model.labelled(job, read_scored(job, model, arguments), arguments.count_unseen_labels)
+    figures = shuffle_columns(job, model, *rows, arguments.metric, options)
+    return Summary(figures, describe.importance(figures))
+
+
 def show(job: Job, arguments: Namespace) -> Summary:
     summary = load_summary(job.comm, arguments.saved_model)
-    return Summary(summary, describe.model(summary))
+    return Summary(summary, describe.model(summary, arguments.verbose, arguments.saved_model))
 
 
 def export(job: Job, arguments: Namespace) -> Summary:

@@ -44,13 +44,13 @@ class Choice:
 
 def choose_columns(frame: Frame, layout: Layout, options: ColumnOptions) -> Choice:
     """Collective."""
-    ignored = _resolve(frame, options.ignored_columns)
-    roles = _resolve(frame, [layout.label, options.id_column, options.weights_column])
+    ignored = resolve_columns(frame, options.ignored_columns)
+    roles = resolve_columns(frame, [layout.label, options.id_column, options.weights_column])
     if len(set(roles)) < len(roles):
         raise InputError("The label, --id-column and --weights-column must be different columns.")
     unused = {*ignored, *roles, frame.label_name}
-    declared = _resolve(frame, options.categorical_columns)
-    kept = {*declared, *_resolve(frame, options.keep_columns)}
+    declared = resolve_columns(frame, options.categorical_columns)
+    kept = {*declared, *resolve_columns(frame, options.keep_columns)}
     categories = [name for name in (*declared, *frame.source.categorical) if name not in unused]
     choice = Choice(np.empty(0, np.intp), notes=[f"Ignored: {listed(ignored)}."] if ignored else [])
     free_text, counters = [], []
@@ -103,7 +103,7 @@ def level_codes(frame: Frame, name: str) -> tuple[Array, list[str]]:
     return codes, found + [""] * frame.comm.any(codes.min(initial=0) < 0)  # which -1 indexes
 
 
-def _resolve(frame: Frame, typed: Any) -> list[str]:
+def resolve_columns(frame: Frame, typed: Any) -> list[str]:
     """Accept one name, or a list of names or of positions; also `a,b`, as people type it."""
     names: list[str] = []
     for entry in [typed] if isinstance(typed, str) else () if typed is None else typed:

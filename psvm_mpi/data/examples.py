@@ -1,9 +1,10 @@
 """The rows to learn from, with their labels and weights checked."""
 
 import dataclasses
-import numbers
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from lowrank_io.arrays import Array
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
+from lowrank_io.runtime.comm import Comm
 from lowrank_io.storage.checkpoint_file import fingerprint
 from lowrank_io.table.columns import as_number, spell
 from lowrank_io.table.frame import Frame
@@ -30,6 +32,8 @@ class Examples:
     y: Array  # class codes or values; zeros for one class
     weights: Array | None
     notes: list[str]
+    numbers: Array  # each local row's place in the data as it was given, counted from 0
+    given_rows: int
 
     @classmethod
     def of(
@@ -38,7 +42,7 @@ class Examples:
         """`weights` has one for each local row, in place of a weights column. Collective."""
         one_class = options.task == "one-class"
         label = frame.label_name if one_class and y is None else label_column(frame, y)
-        needed = None if one_class else label
+        needed, given = None if one_class else label, frame
         if weights is None:
             frame, weights, notes = labelled_rows(
                 job, frame, needed, options.weights_column, options.task == "classify"
@@ -48,12 +52,13 @@ class Examples:
         if frame.nrows < 2:
             count = "1 sample" if frame.nrows else "no rows"
             raise InputError(f"{frame.source.name} has {count}, and training needs at least two.")
+        rest = weights, notes, given.first + given.places_of(frame), given.nrows
         if needed is None:
-            return cls(frame, label, None, np.zeros(len(frame), np.int32), weights, notes)
+            return cls(frame, label, None, np.zeros(len(frame), np.int32), *rest)
         if options.task == "regress":
-            return cls(frame, label, None, numeric_target(frame, needed), weights, notes)
+            return cls(frame, label, None, numeric_target(frame, needed), *rest)
         classes = Classes.fit(frame, needed, options.positive_class)
-        return cls(frame, label, classes, classes.encode(frame, needed), weights, notes)
+        return cls(frame, label, classes, classes.encode(frame, needed), *rest)
 
     def refuse_amounts(self, options: Options) -> None:
         """Refuse classes that look like a regression's target, unless declared. Collective."""
@@ -100,7 +105,11 @@ class Examples:
         """Collective."""
         weights = None if self.weights is None else self.weights[rows]
         return dataclasses.replace(
-            self, frame=self.frame.take(rows), y=self.y[rows], weights=weights
+            self,
+            frame=self.frame.take(rows),
+            y=self.y[rows],
+            weights=weights,
+            numbers=self.numbers[rows],
         )
 
     def identity(self, job: Job, options: Options) -> dict[str, Any]:
@@ -113,6 +122,22 @@ class Examples:
         ]  # fmt: skip
         arrays += [self.y] if self.weights is None else [self.y, self.weights]
         return options.stored() | {"cache_size": None, "data": fingerprint(job.comm, *arrays)}
+
+
+def own_weights(comm: Comm, weights: Array | None) -> Array | None:
+    """Return this rank's block of the weights that every rank holds whole. Collective."""
+    if len(set(comm.allgather(weights is None or zlib.crc32(weights.tobytes())))) > 1:
+        raise InputError("The ranks passed different weights. If they are drawn, give a seed.")
+    return None if weights is None else weights[comm.block(len(weights))]
+
+
+def checked_weights(weights: Any, rows: int) -> Array | None:
+    if weights is None:
+        return None
+    weights = np.asarray(weights, float)
+    if weights.shape not in ((), (rows,)):
+        raise InputError(f"sample_weight has shape {weights.shape}, and X has {rows:,} rows.")
+    return np.broadcast_to(weights, rows)
 
 
 def _named_factors(given: Any, classes: Classes) -> Array:
@@ -131,7 +156,7 @@ def _named_factors(given: Any, classes: Classes) -> Array:
             raise InputError(
                 f"{BY_CLASS} names {text!r}, and the classes are {listed(classes.texts)}."
             )
-        if not (isinstance(factor, numbers.Real) and 0 < float(factor) < np.inf):
+        if not (isinstance(factor, Real) and 0 < float(factor) < np.inf):
             raise InputError(f"{BY_CLASS} for class {text!r} must be a number above 0.")
         code = classes.texts.index(text) if text in classes.texts else matches.index(True)
         factors[code] = factor

@@ -2,7 +2,7 @@
 
 The output holds the numeric columns, as (x − shift) / divisor with the training mean for a missing
 x, and clipped where training met wild cells; then one column for each level of each category;
-then any LIBSVM features unseen in training.
+then two for each date's hour or weekday; then any LIBSVM features unseen in training.
 """
 
 import dataclasses
@@ -25,6 +25,7 @@ from lowrank_io.table.inference import days, numbers, plain_numbers
 from lowrank_io.table.names import Numbered, listed, position_of
 from psvm_mpi.data.alignment import Layout
 from psvm_mpi.data.column_roles import AS_CATEGORY, choose_columns, level_codes
+from psvm_mpi.data.cycles import cycles_in, on_circle
 from psvm_mpi.data.moments import Moments, column_moments
 from psvm_mpi.data.scales import one_hot
 from psvm_mpi.data.wild_cells import tame_moments
@@ -50,6 +51,14 @@ class FeatureMap:
     floor: Array = field(default_factory=lambda: np.empty(0))  # empty if nothing is clipped
     ceiling: Array = field(default_factory=lambda: np.empty(0))
     notes: list[str] = field(default_factory=list)
+    cycles: dict[str, list[str]] = field(default_factory=dict)  # of date columns
+    complete: bool = False  # a missing value is an error
+
+    @classmethod
+    def unchanged(cls, frame: Frame) -> "FeatureMap":
+        """Return the map that takes a frame's matrix as it is. Collective."""
+        width = len(frame.matrix_names)
+        return cls(Layout.of(frame, None), np.arange(width), {}, {}, np.zeros(width), complete=True)
 
     @classmethod
     def fit(
@@ -84,6 +93,10 @@ class FeatureMap:
         )
         if not dense:  # an absent feature costs nothing, and counts if a scored row has it
             used |= (moments.low == 0) & (moments.high == 0)
+        for name in self.date_formats:
+            if found := cycles_in(frame.comm, X[:, self._place(name)]):
+                self.cycles[name], used[self._place(name)] = found, True
+                self.notes.append(f"Column {name!r} also gives its {' and '.join(found)}.")
         if constant := choice.constant + [layout.names[p] for p in self.numeric[~used]]:
             self.notes.append(f"Left out as constant: {listed(constant)}.")
         self.numeric, self.mean = self.numeric[used], moments.mean[used]
@@ -112,6 +125,9 @@ class FeatureMap:
         shift = self.mean if centre else self.shift
         return dataclasses.replace(self, shift=shift, divisor=np.where(spread > 0, divisor, unit))
 
+    def unclipped(self) -> "FeatureMap":
+        return dataclasses.replace(self, floor=np.empty(0), ceiling=np.empty(0))
+
     @property
     def clipped(self) -> list[str]:
         """The columns in which training met wild cells, if they are clipped."""
@@ -133,7 +149,15 @@ class FeatureMap:
 
     @property
     def width(self) -> int:
-        return len(self.numeric) + sum(map(len, self.levels.values()))
+        levels, cycles = (sum(map(len, named.values())) for named in (self.levels, self.cycles))
+        return len(self.numeric) + levels + 2 * cycles
+
+    def inputs_of_outputs(self) -> Array:
+        """Return the position in the layout of the column that each output comes from."""
+        names = [name for name, levels in self.levels.items() for _ in levels]
+        names += [name for name, cycles in self.cycles.items() for _ in 2 * cycles]
+        positions = {name: position_of(self.layout.names, name) for name in set(names)}
+        return np.append(self.numeric, [positions[name] for name in names]).astype(np.intp)
 
     def bytes_for(self, frame: Frame) -> int:
         """Estimate the memory that `transform` takes on this rank."""
@@ -161,8 +185,13 @@ class FeatureMap:
             suspect = not np.isfinite(flat @ flat)
         if frame.comm.any(suspect):
             self._refuse_extremes(frame, X)
+        circles = [
+            on_circle(X[:, self._place(name)], cycle)
+            for name, cycles in self.cycles.items()
+            for cycle in cycles
+        ]
         X = self._rescaled(X, suspect)
-        blocks = [X, *self._one_hot(frame, warn)]
+        blocks = [X, *self._one_hot(frame, warn), *circles]
         inputs = len(self.layout.names)
         if frame.matrix is not None and frame.matrix.shape[1] > inputs:
             blocks.append(frame.matrix[:, inputs:])
@@ -190,7 +219,7 @@ class FeatureMap:
                 "them, or train with --standardize off."
             )
         first = getattr(self.layout.names, "first_index", None)
-        indices = self._without_label(self.numeric) + (1 if first is None else first)
+        indices = self.without_label(self.numeric) + (1 if first is None else first)
         shift = self.shift if len(self.shift) else np.zeros(self.width)
         return indices, shift, self.divisor if len(self.divisor) else np.ones(self.width)
 
@@ -199,6 +228,7 @@ class FeatureMap:
             "layout": self.layout.to_tree(),
             "date_formats": Json(self.date_formats),
             "levels": Json(self.levels),
+            "cycles": Json(self.cycles),
         }
 
     @classmethod
@@ -208,7 +238,12 @@ class FeatureMap:
         plain["layout"] = Layout.from_tree(tree["layout"])
         return cls(**plain)
 
-    def _without_label(self, positions: Array) -> Array:
+    def _place(self, name: str) -> int:
+        """Return a numeric column's place in the output."""
+        return int(self.numeric.searchsorted(position_of(self.layout.names, name) or 0))
+
+    def without_label(self, positions: Array) -> Array:
+        """Turn positions in the layout into positions among its inputs."""
         label = self.layout.label_position
         return positions if label is None else positions - (positions > label)
 
@@ -235,7 +270,7 @@ class FeatureMap:
             lacks_label = X.shape[1] < len(self.layout.names)
             if X.shape[1] > len(self.layout.names):  # scipy's choosing costs memory for each column
                 X = X[:, : len(self.layout.names)]
-            X = X[:, self._without_label(self.numeric) if lacks_label else self.numeric]
+            X = X[:, self.without_label(self.numeric) if lacks_label else self.numeric]
         dtype = np.float32 if np.can_cast(X.dtype, np.float32) else np.float64
         dense = isinstance(X, np.ndarray)
         X = np.ascontiguousarray(X, dtype) if dense else X.astype(dtype, copy=False)
@@ -246,6 +281,9 @@ class FeatureMap:
         return X
 
     def _refuse_extremes(self, frame: Frame, X: Matrix) -> None:
+        if self.complete:
+            missing = np.isnan(X.sum(axis=1))
+            frame.refuse(missing, lambda _: "a value of the precomputed kernel is missing.")
         extreme = abs(X) > np.float64(LARGEST)
 
         def fault(row: int) -> str:

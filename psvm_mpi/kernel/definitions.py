@@ -5,6 +5,7 @@ Prepared rows are scaled, and each carries an offset, so that with s = Σₖ pro
     gaussian     2 ^ (s + offset(x) + offset(z))    product a·b                 offset −‖x‖²/2
     laplacian    the same                           product |a| + |b| − |a−b|   offset −‖x‖₁
     polynomial   (s + offset(x) + offset(z)) ^ d    product a·b                 offset coef0/2
+    sigmoid      tanh of that sum, times ln 2 / 2   product a·b                 offset coef0 / ln 2
 
 Each product is zero when either value is, so sparse rows need only their shared columns.
 """
@@ -18,7 +19,7 @@ import numpy as np
 from lowrank_io.arrays import Array, Matrix
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.jit import REORDER, compiled
-from psvm_mpi.kernel.loops import GAUSSIAN, LAPLACIAN, POLYNOMIAL
+from psvm_mpi.kernel.loops import GAUSSIAN, LAPLACIAN, POLYNOMIAL, SIGMOID
 from psvm_mpi.kernel.rows import NO_COLUMNS, NO_STARTS, Rows
 
 # Rows are held dense above these shares of non-zero values. BLAS, which takes wide rows, gains more
@@ -43,7 +44,17 @@ class Kernel:
 
     @property
     def kind(self) -> int:
-        return {"gaussian": GAUSSIAN, "laplacian": LAPLACIAN}.get(self.name, POLYNOMIAL)
+        kinds = {"gaussian": GAUSSIAN, "laplacian": LAPLACIAN, "sigmoid": SIGMOID}
+        return kinds.get(self.name, POLYNOMIAL)
+
+    @property
+    def by_distance(self) -> bool:
+        return self.kind in (GAUSSIAN, LAPLACIAN)
+
+    @property
+    def factorable(self) -> bool:
+        """A sigmoid is indefinite, and no rank has all values of a precomputed kernel."""
+        return self.name not in ("sigmoid", "precomputed")
 
     @property
     def power(self) -> int:
@@ -52,13 +63,14 @@ class Kernel:
     @property
     def scale(self) -> float:
         exponent = self.gamma * math.log2(math.e)
-        scales = {"gaussian": math.sqrt(2 * exponent), "polynomial": math.sqrt(self.gamma)}
-        return (scales | {"laplacian": exponent, "linear": 1.0})[self.name]
+        scales = {"laplacian": exponent, "polynomial": math.sqrt(self.gamma), "linear": 1.0}
+        return scales.get(self.name, math.sqrt(2 * exponent))
 
     def offsets(self, norms: Array) -> Array:
-        if self.kind == POLYNOMIAL:
-            return np.full_like(norms, self.coef0 / 2 if self.name == "polynomial" else 0)
-        return -norms / 2 if self.kind == GAUSSIAN else -norms
+        if self.by_distance:
+            return -norms / 2 if self.kind == GAUSSIAN else -norms
+        share = {"polynomial": 0.5, "sigmoid": 1 / math.log(2)}.get(self.name, 0)
+        return np.full_like(norms, share * self.coef0)
 
     @np.errstate(over="ignore")
     def in_precision(self, rows: Rows, dtype: Any) -> Rows:
@@ -68,9 +80,10 @@ class Kernel:
 
     def diagonal(self, rows: Rows) -> Array:
         """Return k(x, x) for each row."""
-        if self.kind != POLYNOMIAL:
+        if self.by_distance:
             return np.ones(len(rows))
-        return (_norms(rows.values, rows.starts, len(rows), False) + 2 * rows.offsets) ** self.power
+        sums = _norms(rows.values, rows.starts, len(rows), False) + 2 * rows.offsets
+        return np.tanh(sums * math.log(2) / 2) if self.kind == SIGMOID else sums**self.power
 
 
 @dataclass(frozen=True)
@@ -115,7 +128,7 @@ def prepare(comm: Comm, kernel: Kernel, X: Matrix, weight: float) -> tuple[Space
     least = DENSE_SHARE_NARROW if width <= NARROW_COLUMNS else DENSE_SHARE_WIDE
     dense = bool(filled >= least * rows * width)
     centre = np.zeros(width if dense else 0)
-    if dense and kernel.kind != POLYNOMIAL:
+    if dense and kernel.by_distance:
         centre = _centre(comm, X, kernel.scale)
     if math.isfinite(weight):
         space = Space(kernel, width, dense, centre, np.float32)
@@ -132,6 +145,8 @@ def float32_suffices(comm: Comm, kernel: Kernel, rows: Rows, weight: float) -> b
     rounding = 2.0**-24
     if kernel.kind == POLYNOMIAL:
         sizes = kernel.power * np.abs(kernel.diagonal(rows))
+    elif kernel.kind == SIGMOID:
+        sizes = 1 + _norms(rows.values, rows.starts, len(rows), False) + 2 * abs(rows.offsets)
     else:
         sizes = 1 - 2 * rows.offsets.astype(float)
     total, count = comm.sum(np.array([sizes.sum(), len(sizes)]))

@@ -5,7 +5,6 @@ import numpy as np
 from lowrank_io.arrays import Array, Matrix, tiles
 from lowrank_io.runtime.comm import Comm
 from psvm_mpi.kernel.definitions import evenly_spaced
-from psvm_mpi.kernel.loops import POLYNOMIAL
 from psvm_mpi.kernel.matrix import KernelMatrix
 from psvm_mpi.kernel.rows import allgather_rows
 
@@ -25,7 +24,7 @@ def automatic_gamma(comm: Comm, X: Matrix, weights: Array | None, kernel: str) -
     parts = list(tiles(X.shape[0], 1 + TILE_VALUES // X.shape[1]))
     dense = isinstance(X, np.ndarray)
     centre = np.zeros(X.shape[1])
-    if kernel != "polynomial":  # which measures from the origin
+    if kernel not in ("polynomial", "sigmoid"):  # which measure from the origin
         centre = comm.sum(sum((weights[p] @ X[p] for p in parts), centre) if dense else weights @ X)
     if dense:
         spread = sum((weights[p] @ abs(X[p] - centre) ** power).sum() for p in parts)
@@ -39,7 +38,7 @@ def automatic_gamma(comm: Comm, X: Matrix, weights: Array | None, kernel: str) -
 
 def nearly_diagonal(comm: Comm, matrix: KernelMatrix) -> bool:
     """Whether half of some evenly spaced rows are lonely. Collective."""
-    if matrix.kernel.kind == POLYNOMIAL or comm.sum(len(matrix)) < PROBES:
+    if not matrix.kernel.by_distance or comm.sum(len(matrix)) < PROBES:
         return False
     (probes,) = allgather_rows(comm, matrix.rows.take(evenly_spaced(comm, len(matrix), PROBES)))
     values = matrix.tile(probes)

@@ -20,7 +20,7 @@ LANES = 64 if "+avx512f" in CPU_FEATURES else 32
 # Points are skipped in runs, and a run's terms are added in the kernel's own precision before their
 # sum moves to float64.
 RUN_POINTS = 32
-GAUSSIAN, LAPLACIAN, POLYNOMIAL = range(3)
+GAUSSIAN, LAPLACIAN, POLYNOMIAL, SIGMOID = range(4)
 load, splat = of_width(LANES)
 
 
@@ -33,6 +33,9 @@ def _add_product(kind: int, total: Any, a: Any, b: float) -> Any:
 
 @compiled(inline="always")
 def _finish(kind: int, degree: int, x: Any) -> Any:
+    if kind == SIGMOID:  # `exp2` stops at 1, so one of the two is 1
+        rising, falling = exp2(x), exp2(x - x - x)
+        return (rising - falling) / (rising + falling)
     if kind != POLYNOMIAL:
         return exp2(x)
     power = x

@@ -7,6 +7,7 @@ The products come from whichever route is fastest for the rows:
     wide sparse rows                the panel loop, with an inverted index for rare columns
     points far from the centre      differences, since their products would cancel
     a linear kernel's product       X (Xᵀβ)
+    a precomputed kernel            its table
 """
 
 import functools
@@ -23,12 +24,12 @@ from psvm_mpi.kernel.definitions import FAR, Kernel
 from psvm_mpi.kernel.loops import (
     LANES,
     LAPLACIAN,
-    POLYNOMIAL,
     RUN_POINTS,
     by_differences,
     panel_loop,
     scatter_products,
 )
+from psvm_mpi.kernel.precomputed import Precomputed
 from psvm_mpi.kernel.rows import Rows
 
 # Dense rows this wide go through BLAS, once their panel overflows the first-level cache.
@@ -55,7 +56,7 @@ class KernelMatrix:
         self._nothing = np.empty(0, rows.dtype)
         wide = rows.width >= max(BLAS_FROM_COLUMNS, PANEL_BYTES / (LANES * rows.dtype.itemsize))
         self.by_blas = rows.dense and wide and self._kind != LAPLACIAN
-        self._has_far_rows = self._kind != POLYNOMIAL and rows.offsets.min(initial=0) < -FAR
+        self._has_far_rows = kernel.by_distance and rows.offsets.min(initial=0) < -FAR
         self._by_index = not rows.dense and rows.width > PANEL_COLUMNS
 
     def __len__(self) -> int:
@@ -157,6 +158,8 @@ class KernelMatrix:
         sums: Array = NO_SUMS,
         near: Array = ALL_NEAR,
     ) -> None:
+        if isinstance(self.kernel, Precomputed):
+            return self.kernel.evaluate(points, self.rows[part], block, weights, sums[part])
         far = np.flatnonzero(points.offsets < -FAR) if self._has_far_rows else NO_POINTS
         if len(far):
             rows = self.rows[part]

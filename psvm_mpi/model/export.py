@@ -17,7 +17,7 @@ from lowrank_io.table.names import listed
 from psvm_mpi.model.model import Model
 
 TASKS = {"classify": "c_svc", "regress": "epsilon_svr", "one-class": "one_class"}
-KERNELS = {"gaussian": "rbf", "polynomial": "polynomial", "linear": "linear"}
+KERNELS = {"gaussian": "rbf", "polynomial": "polynomial", "linear": "linear", "sigmoid": "sigmoid"}
 # svm-scale writes six digits, which a scaled column this far from zero would spend on its offset.
 FAR_OFF = 10
 
@@ -25,7 +25,7 @@ FAR_OFF = 10
 def write_libsvm(comm: Comm, model: Model, path: str) -> dict[str, Any]:
     """Return the files written, and the command that scores a file DATA with them. Collective."""
     if model.machine.kernel.name not in KERNELS:
-        raise InputError(f"LIBSVM has no {model.machine.kernel.name} kernel.")
+        raise InputError(f"A {model.machine.kernel.name} kernel cannot be exported to LIBSVM.")
     indices, shift, divisor = model.features.affine()
     # svm-scale also drops the columns that the model left out.
     scaled = shift.any() or (divisor != 1).any() or len(indices) < len(model.features.layout.inputs)
@@ -56,11 +56,11 @@ def _centred(model: Model, means: Array) -> tuple[Model, Array]:
     machine, offsets = model.machine, np.where(abs(means) > FAR_OFF, means, 0)
     if not offsets.any():
         return model, offsets
-    if machine.kernel.name == "polynomial":
+    if machine.kernel.name in ("polynomial", "sigmoid"):
         far = [model.features.layout.names[p] for p in model.features.numeric[offsets != 0]]
         raise InputError(
-            f"svm-scale keeps six digits, too few for {listed(far)}, and a polynomial kernel "
-            "cannot be moved. Subtract the mean before training."
+            f"svm-scale keeps six digits, too few for {listed(far)}, and a {machine.kernel.name} "
+            "kernel cannot be moved. Subtract the mean before training."
         )
     if machine.kernel.name == "linear":
         machine = dataclasses.replace(machine, biases=machine.biases + machine.points @ offsets)

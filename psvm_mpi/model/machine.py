@@ -2,7 +2,8 @@
 
 With one problem, f(x) = coefficients[0] · k(points, x) + biases[0]. With more than two classes
 the layout is LIBSVM's: points are sorted by class, and a point has a coefficient against each of
-the other classes, in their order. A linear kernel's points are its weight vectors.
+the other classes, in their order. A linear kernel's points are its weight vectors, and a
+precomputed kernel's are the numbers of their columns.
 """
 
 import functools
@@ -16,12 +17,10 @@ from lowrank_io.arrays import Array, Matrix, tiles
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.threads import Threads
 from lowrank_io.storage.hdf5 import Tree
-from lowrank_io.table.distinct import number_keys
 from psvm_mpi.kernel.definitions import Kernel, Space, prepare
-from psvm_mpi.kernel.loops import POLYNOMIAL
 from psvm_mpi.kernel.matrix import KernelMatrix
 from psvm_mpi.kernel.rows import Rows
-from psvm_mpi.solver.low_rank.icf import find
+from psvm_mpi.model.support import Support, pairs_in, rows_in
 from psvm_mpi.solver.solution import Solution
 
 TILE_ROWS, TILE_POINTS = 8192, 256
@@ -37,6 +36,7 @@ class Machine:
     biases: Array
     class_sizes: Array  # points in each class; one entry if there is one problem
     unit: float = 1.0  # the size of a decision value that matters: a target's spread
+    numbers: Array | None = None  # of the training rows that the points are, if they are
 
     @classmethod
     def assemble(
@@ -46,38 +46,33 @@ class Machine:
         X: Matrix,
         ids: Array,
         codes: Array,
+        numbers: Array,
         solution: Solution,
     ) -> "Machine":
         """Gather the rows of X that the solution uses. `codes` are their classes. Collective."""
-        lines = int(np.sqrt(2 * len(solution.biases)))  # k classes have k(k − 1)/2 pairs
-        first, second = np.triu_indices(lines + 1, 1)
-        terms, pair = solution.terms, solution.terms["problem"]
-        point, firsts = number_keys(terms["id"])
-        used, place = np.unique(terms["id"][firsts], return_inverse=True)
-        point, local = place[point], find(ids, used)[1]
         biases = solution.biases["value"][solution.biases["problem"].argsort()]
-
         if kernel.name == "linear":
-            from scipy import sparse
+            return cls._of_weights(comm, kernel, X, ids, solution, biases)
+        support = Support.of(comm, ids, codes, solution)
+        sizes = support.class_sizes if len(biases) > 1 else np.array([len(support.order)])
+        points, numbers = support.gather(comm, X), support.gather(comm, numbers)
+        return cls(kernel, points, support.coefficients, biases, sizes, numbers=numbers)
 
-            start, _ = comm.span(len(local))
-            by_pair = sparse.csc_array(
-                (terms["coefficient"], (pair, point)), (len(biases), len(used))
-            )
-            weights = by_pair[:, start : start + len(local)] @ X[local].astype(float)
-            weights = comm.sum(weights if isinstance(weights, np.ndarray) else weights.toarray())
-            ones = (np.arange(lines)[:, None] == second - 1).astype(float)
-            return cls(
-                kernel, weights, ones, biases, np.bincount(first, minlength=lines + (lines > 1))
-            )
+    @classmethod
+    def _of_weights(
+        cls, comm: Comm, kernel: Kernel, X: Matrix, ids: Array, solution: Solution, biases: Array
+    ) -> "Machine":
+        from scipy import sparse
 
-        classes = comm.concatenate(codes[local].astype(np.int64) * (lines > 1))
-        coefficients = np.zeros((lines, len(used)))
-        line = np.where(classes[point] == first[pair], second[pair] - 1, first[pair])
-        coefficients[line, point] = terms["coefficient"]
-        order = np.argsort(classes, kind="stable") if lines > 1 else slice(None)
-        sizes = np.bincount(classes, minlength=lines + (lines > 1))
-        return cls(kernel, comm.concatenate(X[local])[order], coefficients[:, order], biases, sizes)
+        (first, second), (point, count, local) = pairs_in(solution), rows_in(solution, ids)
+        terms, start, lines = solution.terms, comm.span(len(local))[0], second[-1]
+        by_pair = sparse.csc_array(
+            (terms["coefficient"], (terms["problem"], point)), (len(biases), count)
+        )
+        weights = by_pair[:, start : start + len(local)] @ X[local].astype(float)
+        weights = comm.sum(weights if isinstance(weights, np.ndarray) else weights.toarray())
+        ones = (np.arange(lines)[:, None] == second - 1).astype(float)
+        return cls(kernel, weights, ones, biases, np.bincount(first, minlength=lines + (lines > 1)))
 
     def in_units(self, centre: float, spread: float) -> "Machine":
         """Return the machine whose decision values are centre + spread × these."""
@@ -100,35 +95,45 @@ class Machine:
         rows = X.shape[0]
         size = min(TILE_ROWS, 64 + TILE_DECISIONS // len(self.biases), 64 + rows // threads.count)
         parts = list(tiles(rows, size)) or [slice(0, 0)]
-        if self.kernel.name != "linear":
+        if self.kernel.name not in ("linear", "precomputed"):
             _ = self._prepared  # once, before the threads start
         return np.concatenate(threads.map(lambda part: finish(self._decisions(X[part])), parts))
 
     def _decisions(self, X: Matrix) -> Array:
         if self.kernel.name == "linear":
             return X[:, : self.points.shape[1]] @ self.points.T + self.biases
-        space, points = self._prepared
-        matrix = KernelMatrix(self.kernel, space.prepare(X), Threads())
-        if len(self.biases) == 1:
-            sums = np.full(len(matrix), self.biases[0])
-            matrix.add_product(points, self.coefficients[0], sums)
-            return sums[:, None]
+        if self.kernel.name == "precomputed":
+            columns = self.points[:, 0].astype(np.intp)
 
-        against = np.zeros((len(self.class_sizes), len(self.coefficients), len(matrix)))
+            def weighted(part: slice) -> Array:
+                return self.coefficients[:, part] @ X[:, columns[part]].T
+        else:
+            space, points = self._prepared
+            matrix = KernelMatrix(self.kernel, space.prepare(X), Threads())
+            if len(self.biases) == 1:
+                sums = np.full(len(matrix), self.biases[0])
+                matrix.add_product(points, self.coefficients[0], sums)
+                return sums[:, None]
+
+            def weighted(part: slice) -> Array:
+                weights = self.coefficients[:, part].astype(points.dtype)
+                return weights @ matrix.values(points[part])[:, : len(matrix)]
+
+        against = np.zeros((len(self.class_sizes), len(self.coefficients), X.shape[0]))
         starts = self.class_sizes.cumsum() - self.class_sizes
         for sums, start, size in zip(against, starts, self.class_sizes, strict=True):
             for tile in tiles(size, TILE_POINTS):
-                part = slice(start + tile.start, start + tile.stop)
-                weights = self.coefficients[:, part].astype(points.dtype)
-                sums += weights @ matrix.values(points[part])[:, : len(matrix)]
+                sums += weighted(slice(start + tile.start, start + tile.stop))
+        if len(self.biases) == 1:
+            return against[0].T + self.biases
         first, second = np.triu_indices(len(against), 1)
         return (against[first, second - 1] + against[second, first]).T + self.biases
 
     @functools.cached_property
     def _prepared(self) -> tuple[Space, Rows]:
         weight = SCORING_CARE * np.linalg.norm(self.coefficients, axis=1).max() / self.unit
-        # A polynomial of rows unlike the points could overflow float32.
-        weight = np.inf if self.kernel.kind == POLYNOMIAL else weight
+        # Products of rows unlike the points could overflow float32.
+        weight = weight if self.kernel.by_distance else np.inf
         return prepare(Comm(), self.kernel, self.points, weight)
 
     def to_tree(self) -> Tree:

@@ -11,6 +11,14 @@ CURVE_POINTS = 256
 SPLITTERS_PER_RANK = 64
 
 
+def metrics_for(classes: int) -> list[str]:
+    """Name the scores of so many classes, or with none of values. The usual one is first. Local."""
+    if not classes:
+        return ["rmse", "mae", "r2"]
+    ranking = ["auc", "pr_auc"] if classes == 2 else []
+    return [*ranking, "accuracy", "precision", "recall", "f1", "mcc", "logloss"]
+
+
 def class_metrics(
     comm: Comm, actual: Array, predicted: Array, classes: int, unseen: bool = False
 ) -> dict[str, Any]:
@@ -35,6 +43,7 @@ def class_metrics(
         "recall": mean_ratio(right, true),
         "f1": mean_ratio(2 * right, true + said),
         "mcc": float((right.sum() * rows - true @ said) / spread) if spread else 0.0,
+        "majority_accuracy": float(true[:classes].max() / rows),
         "confusion_matrix": matrix.tolist(),
     }
 
@@ -92,4 +101,4 @@ def regression_metrics(comm: Comm, actual: Array, predicted: Array) -> dict[str,
     _, mean, squared, absolute = (sums / sums[0]).tolist()
     variance = comm.sum(float(((actual - mean) ** 2).sum())) / sums[0]
     r2 = float(1 - squared / variance) if variance else float(not squared)
-    return {"rmse": squared**0.5, "mae": absolute, "r2": r2}
+    return {"rmse": squared**0.5, "mae": absolute, "r2": r2, "mean_rmse": variance**0.5}

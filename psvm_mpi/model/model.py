@@ -1,6 +1,7 @@
 """A trained model: from a frame to predictions and scores, and to and from its file."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from io import BytesIO
 from typing import Any
 
@@ -15,12 +16,14 @@ from lowrank_io.storage.hdf5 import Json, Tree, open_tree, read_whole, tree_byte
 from lowrank_io.table.frame import Frame
 from psvm_mpi.data.features import FeatureMap
 from psvm_mpi.data.labels import Classes, id_values, labelled_rows, numeric_target
+from psvm_mpi.kernel.definitions import evenly_spaced
 from psvm_mpi.model import metrics
 from psvm_mpi.model.machine import Machine
 from psvm_mpi.model.voting import coupled, sigmoid, vote_scores
 
 KIND = "psvm-mpi model"
 BYTES_PER_SCORE = 24  # with its probability, and its place in the curves
+PROBES = 32
 UNSEEN = "(unseen)"  # the confusion matrix's name for all labels that are no class
 
 
@@ -35,6 +38,8 @@ class Model:
     machine: Machine
     sigmoids: Array | None  # (slopes, intercepts) of each problem, if calibrated
     summary: dict[str, Any]
+    probes: Array | None = None  # a number for each of a few training rows, to know them again
+    cut: float = 0.0  # the decision value above which a row is positive; not stored
 
     @property
     def _many(self) -> bool:
@@ -66,7 +71,20 @@ class Model:
 
     def codes(self, scores: Array) -> Array:
         """Return the positions of the predicted classes."""
-        return scores.argmax(axis=1) if self._many else (scores > 0).astype(np.intp)
+        return scores.argmax(axis=1) if self._many else (scores > self.cut).astype(np.intp)
+
+    def with_threshold(self, threshold: float | None) -> "Model":
+        """Predict the positive class above this probability, or with none this decision value."""
+        if threshold is None:
+            return self
+        if self.task == "regress" or self._many:
+            raise InputError("threshold (--threshold) is for a model of two classes, or of one.")
+        if self.sigmoids is None and math.isfinite(threshold):
+            return replace(self, cut=threshold)
+        if not 0 < threshold < 1:
+            kind = "a number" if self.sigmoids is None else "a probability, between 0 and 1"
+            raise InputError(f"threshold (--threshold) must be {kind}, not {threshold:g}.")
+        return replace(self, cut=math.log(threshold / (1 - threshold)))
 
     def probabilities(self, scores: Array) -> Array:
         return np.exp(scores) if self._many else sigmoid(np.column_stack([-scores, scores]))
@@ -115,7 +133,20 @@ class Model:
 
     def evaluate(self, job: Job, frame: Frame, count_unseen: bool = False) -> dict[str, Any]:
         frame, y = self.labelled(job, frame, count_unseen)
-        return self.metrics(frame.comm, y, self.scores_of(job, frame))
+        figures = self.metrics(frame.comm, y, self.scores_of(job, frame))
+        return figures | {"training_rows": self.was_trained_on(frame)}
+
+    def was_trained_on(self, frame: Frame) -> bool:
+        """Whether `labelled` rows are the training rows, in their order. Collective."""
+        if self.probes is None or frame.nrows != self.summary["rows"]:
+            return False
+        some = frame.take(evenly_spaced(frame.comm, len(frame), PROBES))
+        found = _probed(frame.comm, self.features.transform(some))
+        return bool(np.allclose(found, self.probes, 1e-4, 1e-4 * abs(self.probes).max()))
+
+    def remember(self, comm: Comm, X: Matrix) -> None:
+        """Take the `probes` of the training rows. Collective."""
+        self.probes = _probed(comm, X[evenly_spaced(comm, X.shape[0], PROBES)])
 
     def metrics(self, comm: Comm, y: Array, scores: Array) -> dict[str, Any]:
         """Collective."""
@@ -123,7 +154,9 @@ class Model:
         if self.task == "regress":
             return figures | metrics.regression_metrics(comm, y, scores)
         if self.classes is None:
-            return figures | {"outlier_share": comm.sum(int((scores <= 0).sum())) / figures["rows"]}
+            return figures | {
+                "outlier_share": comm.sum(int((scores <= self.cut).sum())) / figures["rows"]
+            }
         count = len(self.classes)
         unseen = comm.sum(int((y == count).sum()))
         figures |= metrics.class_metrics(comm, y, self.codes(scores), count, unseen > 0)
@@ -153,6 +186,7 @@ class Model:
             "classes": self.classes and self.classes.to_tree(),
             "features": self.features.to_tree(),
             "sigmoids": self.sigmoids,
+            "probes": self.probes,
             "summary": Json(self.summary),
         }
 
@@ -169,7 +203,16 @@ class Model:
                 Machine.from_tree(tree),
                 tree["sigmoids"],
                 tree["summary"],
+                tree.get("probes"),
             )
+
+
+def _probed(comm: Comm, X: Matrix) -> Array:
+    if isinstance(X, np.ndarray):
+        return comm.concatenate(X @ np.cos(np.arange(X.shape[1])))
+    return comm.concatenate(
+        type(X)((X.data * np.cos(X.indices), X.indices, X.indptr), X.shape).sum(1)
+    )
 
 
 def load_summary(comm: Comm, path: PathLike) -> dict[str, Any]:

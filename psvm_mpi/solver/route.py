@@ -8,7 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from lowrank_io.storage.checkpoint import Checkpoint
+from psvm_mpi.kernel.definitions import Kernel
 from psvm_mpi.kernel.loops import POLYNOMIAL
+from psvm_mpi.kernel.matrix import WORK_OF_EXP
 from psvm_mpi.options import Options
 from psvm_mpi.solver.low_rank.samples import Sampler
 from psvm_mpi.solver.low_rank.stages import Stages
@@ -55,6 +57,13 @@ def stages_asked(options: Options) -> bool:
     return options.rank_ratio > 0 or limited or thresholds_given(options)
 
 
+def may_skip_refinement(options: Options, rows: int, features: int) -> bool:
+    """Whether refine=auto would, were half of the rows support vectors."""
+    factored = options.kernel_type != "linear" and Kernel(options.kernel_type).factorable
+    work = rows**2 / 2 * (WORK_OF_EXP + features)
+    return options.refine == "auto" and factored and work > REFINEMENT_LIMIT
+
+
 def choose_route(instance: Instance, warm: bool = False) -> Route:
     """`warm` says that an exact solution for another cost is at hand. Collective.
 
@@ -64,6 +73,8 @@ def choose_route(instance: Instance, warm: bool = False) -> Route:
     comm, problem, options = instance.job.comm, instance.problem, plan.options
     upper, lower = comm.sum(np.array([problem.upper.sum(), problem.lower.sum()]))
     if not upper or not (lower or 0 < problem.fill < 1):  # only one β is feasible
+        return Route(EXACT, refined=True)
+    if not instance.matrix.kernel.factorable:
         return Route(EXACT, refined=True)
     linear = options.kernel_type == "linear" and options.refine != "off"
     linear = linear and (plan.few_features or not instance.matrix.rows.dense)

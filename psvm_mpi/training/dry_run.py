@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.runtime.memory import BASE_BYTES
 from lowrank_io.storage.checkpoint import Checkpoint
 from psvm_mpi.data.examples import Examples
-from psvm_mpi.kernel.definitions import prepare
+from psvm_mpi.kernel.definitions import Kernel, prepare
 from psvm_mpi.kernel.matrix import KernelMatrix
 from psvm_mpi.options import Options
 from psvm_mpi.solver.exact.cache import WORK_OF_READING
@@ -32,6 +33,8 @@ LINEAR_PRODUCTS = 25  # X (Xᵀβ)
 def forecast(job: Job, examples: Examples, options: Options, ranks: int) -> dict[str, Any]:
     """With many classes, the solver's figures are those of the two largest. Collective."""
     comm, job, share = job.comm, job.subtask(), examples.frame.source.share
+    if not Kernel(options.kernel_type).factorable:
+        raise InputError(f"--dry-run cannot judge a {options.kernel_type} kernel from a sample.")
     data = TrainingSet.of(job, examples, dataclasses.replace(options, seed=max(0, options.seed)))
     y, costs, members = examples.y, examples.costs(options), np.arange(len(examples.y))
     sizes = np.array([examples.frame.nrows, 0])

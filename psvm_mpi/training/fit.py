@@ -37,6 +37,7 @@ def train(
         if validation is not None:
             scored["validation"] = data.held_out(job, validation)
         (model,) = data.fit(job, [options.hyper_param], checkpoint)
+    model.remember(job.comm, data.X)
     model.summary["warnings"] = [*unfinished(model), *useless(job, data, model)]
     for warning in model.summary["warnings"]:
         job.progress.warn(warning)

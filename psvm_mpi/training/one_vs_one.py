@@ -72,7 +72,9 @@ class OneAgainstOne:
         sizes = job.comm.sum(np.bincount(targets.labels, minlength=self.classes))
         row_bytes = job.comm.sum(rows.nbytes) / sizes.sum()
         limit = min(SMALL_PAIR_ROWS, SMALL_PAIR_BYTES / row_bytes)
-        tasks = self._tasks(sizes, rows.width)
+        movable = job.comm.size == 1 or self.kernel.name != "precomputed"
+        tasks = self._tasks(sizes, rows.width, movable)
+        limit = limit if movable else -1
         small = [task for task in tasks if task.banded or task.load <= limit]
         large = [task for task in tasks if not task.banded and task.load > limit]
 
@@ -96,8 +98,8 @@ class OneAgainstOne:
                 advance(done / len(tasks), "")
         return _joined(paths)
 
-    def _tasks(self, sizes: Array, width: int) -> list[Task]:
-        exact_alone = self.options.refine != "off" and not stages_asked(self.options)
+    def _tasks(self, sizes: Array, width: int, movable: bool) -> list[Task]:
+        exact_alone = movable and self.options.refine != "off" and not stages_asked(self.options)
         # SMO crawls on a linear kernel whose rows outnumber its features.
         largest = max(width, LINEAR_CLASS) if self.kernel.name == "linear" else sizes.max()
         bands = [tuple(band) for band in bands_of(sizes, largest)] if exact_alone else []

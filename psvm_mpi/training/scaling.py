@@ -5,8 +5,9 @@ import math
 
 import numpy as np
 
-from lowrank_io.arrays import Matrix
+from lowrank_io.arrays import Array, Matrix
 from lowrank_io.csr import is_sparse
+from lowrank_io.errors import InputError
 from lowrank_io.job import Job
 from lowrank_io.table.names import listed
 from psvm_mpi.data import scales
@@ -28,6 +29,8 @@ def fit_features(
 ) -> tuple[FeatureMap, Matrix, Options]:
     """Return the feature map, the local rows, and the options with gamma and scaling decided."""
     frame, one_class = examples.frame, options.task == "one-class"
+    if options.kernel_type == "precomputed":
+        return _kernel_values(job, examples, options)
     # To one class, a column that never varied is the surest sign of an outlier.
     columns = dataclasses.replace(options, ignore_const_cols=False) if one_class else options
     raw, moments = FeatureMap.fit(job, frame, columns, examples.label, examples.weights)
@@ -57,22 +60,35 @@ def fit_features(
             "the scale. If they mean missing, name them in --na-values.",
         ]
         if how == "off" or one_class:
-            features = dataclasses.replace(features, floor=np.empty(0), ceiling=np.empty(0))
+            features = features.unclipped()
             X = features.transform(frame)
     return features, X, dataclasses.replace(options, standardize=how, gamma=gamma)
+
+
+def _kernel_values(
+    job: Job, examples: Examples, options: Options
+) -> tuple[FeatureMap, Array, Options]:
+    """Take a precomputed kernel as it is."""
+    options = dataclasses.replace(options, standardize="off", gamma=1.0, ignore_const_cols=False)
+    features, _ = FeatureMap.fit(job, examples.frame, options, examples.label)
+    if others := [*features.levels, *features.date_formats]:
+        raise InputError(f"A precomputed kernel is numbers alone, and {listed(others)} is not.")
+    features = dataclasses.replace(features.unclipped(), complete=True)
+    X = features.transform(examples.frame)
+    return features, X if isinstance(X, np.ndarray) else X.toarray(), options
 
 
 def _needed(raw: FeatureMap, moments: Moments, dense: bool, options: Options) -> str:
     """Return the scaling that the data calls for. Local."""
     if not len(raw.numeric):
         return "off"
-    if not (scales.like_indicators if raw.levels else scales.of_one_scale)(moments):
+    if not (scales.like_indicators if raw.levels or raw.cycles else scales.of_one_scale)(moments):
         return "on"
     if len(raw.floor):
         return "uniform"
     if options.kernel_type == "linear" and not scales.near_unit_size(moments):
         return "uniform"
-    if options.kernel_type in ("linear", "polynomial"):
+    if options.kernel_type in ("linear", "polynomial", "sigmoid"):
         return "uniform" if dense and scales.far_from_origin(moments) else "off"
     constant = options.task == "one-class" and (moments.low == moments.high).any()
     return "uniform" if constant and dense and not scales.near_unit_size(moments) else "off"

@@ -21,12 +21,14 @@ from psvm_mpi.data.target import TargetScale, rounded
 from psvm_mpi.kernel.definitions import Kernel, prepare
 from psvm_mpi.kernel.gamma import nearly_diagonal
 from psvm_mpi.kernel.matrix import KernelMatrix
+from psvm_mpi.kernel.precomputed import Precomputed
 from psvm_mpi.kernel.rows import Rows
 from psvm_mpi.model.machine import Machine
 from psvm_mpi.model.model import Model
 from psvm_mpi.options import Options
 from psvm_mpi.solver.path import solve_path
 from psvm_mpi.solver.problem import Problem, for_task
+from psvm_mpi.solver.route import stages_asked
 from psvm_mpi.solver.solution import Solution
 from psvm_mpi.training.calibration import fit_sigmoids, pairs_of_class
 from psvm_mpi.training.one_vs_one import OneAgainstOne, Targets
@@ -48,11 +50,23 @@ class TrainingSet:
 
     @classmethod
     def of(cls, job: Job, examples: Examples, options: Options) -> "TrainingSet":
+        staged = options.refine == "off" or stages_asked(options)
+        if staged and not Kernel(options.kernel_type).factorable:
+            raise InputError(
+                f"A {options.kernel_type} kernel is not factored, so it takes neither "
+                "--refine off nor the options of the factor and the interior point method."
+            )
         features, X, options = fit_features(job, examples, options)
         target = TargetScale.of(examples) if options.task == "regress" else TargetScale()
         if options.task == "regress" and options.epsilon < 0:
             options.epsilon = rounded(EPSILON * target.spread)
         return cls(examples, features, X, options, target)
+
+    def varied(self, options: Options) -> "TrainingSet":
+        """Return the same features with the class weights of `options`, and its gamma. Local."""
+        gamma = options.gamma if options.gamma > 0 else self.options.gamma
+        options = dataclasses.replace(self.options, gamma=gamma, class_weight=options.class_weight)
+        return dataclasses.replace(self, options=options)
 
     def cost(self, hyper_param: float) -> float:
         """Return C in the target's units. Local."""
@@ -72,31 +86,60 @@ class TrainingSet:
         options = self.options
         return Kernel(options.kernel_type, options.gamma, options.degree, options.coef0)
 
+    @property
+    def ids(self) -> Array:
+        """Local."""
+        return self.examples.frame.first + np.arange(len(self.examples.y))
+
     def fit(self, job: Job, hyper_params: list[float], checkpoint: Checkpoint) -> list[Model]:
         """Return a model for each C in `hyper_params`, which should ascend."""
-        examples, comm, target = self.examples, job.comm, self.target
-        hyper_params = [self.cost(given) for given in hyper_params]
-        costs = [cost / target.spread for cost in hyper_params]
-        ids = examples.frame.first + np.arange(len(examples.y))
-        table = Targets(ids, examples.y, examples.costs(self.options))
-        rows = self._prepare(job, table, costs)
+        hyper_params, models = [self.cost(given) for given in hyper_params], []
+        solved = self.solve(job, hyper_params, checkpoint)
+        for cost, (solution, sigmoids) in zip(hyper_params, solved, strict=True):
+            machine = self.machine(solution)
+            summary = self._describe(cost) | solution.summary() | machine.figures()
+            models.append(self._model(machine, summary, sigmoids))
+        return models
+
+    def solve(
+        self, job: Job, hyper_params: list[float], checkpoint: Checkpoint
+    ) -> list[tuple[Solution, Array | None]]:
+        """Return the solution at each C, and its sigmoids if it is calibrated."""
+        costs = [cost / self.target.spread for cost in hyper_params]
+        table = Targets(self.ids, self.examples.y, self.examples.costs(self.options))
+        kernel, rows = self._prepare(job, table, costs)
         sigmoids: Any = [None] * len(costs)
         if self.options.probability:
-            sigmoids = checkpoint.once(
-                "calibration", lambda m: self._calibrate(job, rows, table, costs, m)
-            )
-            sigmoids = sigmoids["sigmoids"]
+            calibrate = functools.partial(self._calibrate, job, kernel, rows, table, costs)
+            sigmoids = checkpoint.once("calibration", calibrate)["sigmoids"]
+        path = self._solve(job, kernel, rows, table, costs, checkpoint)
+        return list(zip(path, sigmoids, strict=True))
 
-        models = []
-        for cost, lines, solution in zip(
-            hyper_params, sigmoids, self._solve(job, rows, table, costs, checkpoint), strict=True
-        ):
-            machine = Machine.assemble(comm, self.kernel, self.X, ids, examples.strata, solution)
-            if self.options.task == "regress":
-                machine = machine.in_units(target.centre, target.spread)
-            summary = self._describe(cost) | solution.summary() | machine.figures()
-            models.append(self._model(machine, summary, lines))
-        return models
+    def machine(self, solution: Solution) -> Machine:
+        examples, kernel = self.examples, self.kernel
+        X = self._own_columns[:, None] if kernel.name == "precomputed" else self.X
+        machine = Machine.assemble(
+            examples.frame.comm, kernel, X, self.ids, examples.strata, examples.numbers, solution
+        )
+        regress = self.options.task == "regress"
+        return machine.in_units(self.target.centre, self.target.spread) if regress else machine
+
+    @functools.cached_property
+    def _own_columns(self) -> Array:
+        """Where a precomputed kernel has each row's value with itself."""
+        frame, columns, width = self.examples.frame, self.examples.numbers, self.X.shape[1]
+        if getattr(frame.matrix_names, "first_index", None) == 0:  # LIBSVM's "0:serial number"
+            columns = self.X[:, 0].astype(np.intp)
+        elif width != self.examples.given_rows:
+            raise InputError(
+                f"A precomputed kernel must be square, and {frame.source.name} has "
+                f"{self.examples.given_rows:,} rows of {width:,} values."
+            )
+        frame.refuse(
+            (columns < 0) | (columns >= width),
+            lambda row: f"the precomputed kernel has no column {columns[row]:,}.",
+        )
+        return columns
 
     def held_out(self, job: Job, frame: Frame) -> tuple[Matrix, Array]:
         """Return other rows' features and labels, so that bad ones are refused before the work."""
@@ -127,8 +170,10 @@ class TrainingSet:
             "options": stored,
         }
 
-    def _prepare(self, job: Job, table: Targets, costs: list[float]) -> Rows:
+    def _prepare(self, job: Job, table: Targets, costs: list[float]) -> tuple[Kernel, Rows]:
         comm = job.comm
+        if self.kernel.name == "precomputed":
+            return Precomputed.of(comm, self.X, self._own_columns)
         _, rows = prepare(
             comm, self.kernel, self.X, self.rounding_weight(table.weights, max(costs))
         )
@@ -143,21 +188,33 @@ class TrainingSet:
                 f"With gamma {self.kernel.gamma:g} the kernel is nearly diagonal: most rows have "
                 "no near neighbour. Use --standardize on, or a smaller or automatic gamma."
             )
-        return rows
+        return self.kernel, rows
 
     def _solve(
-        self, job: Job, rows: Rows, table: Targets, costs: list[float], checkpoint: Checkpoint
+        self,
+        job: Job,
+        kernel: Kernel,
+        rows: Rows,
+        table: Targets,
+        costs: list[float],
+        checkpoint: Checkpoint,
     ) -> list[Solution]:
         options, classes = self.options, self.examples.classes
         if classes:
-            return OneAgainstOne(self.kernel, costs, options, len(classes)).solve(
+            return OneAgainstOne(kernel, costs, options, len(classes)).solve(
                 job, rows, table, checkpoint
             )
         ids, problem = table.ids, self.problem(table.labels, table.weights)
-        return solve_path(job, self.kernel, rows, ids, problem, costs, options, checkpoint)
+        return solve_path(job, kernel, rows, ids, problem, costs, options, checkpoint)
 
     def _calibrate(
-        self, job: Job, rows: Rows, table: Targets, costs: list[float], checkpoint: Checkpoint
+        self,
+        job: Job,
+        kernel: Kernel,
+        rows: Rows,
+        table: Targets,
+        costs: list[float],
+        checkpoint: Checkpoint,
     ) -> Tree:
         """Fit the sigmoids to each row's decision values in a model that did not see it."""
         comm, codes = job.comm, self.examples.y
@@ -168,11 +225,9 @@ class TrainingSet:
             for fold in range(CALIBRATION_FOLDS):
                 seen, held = np.flatnonzero(fold_of != fold), fold_of == fold
                 step, part = checkpoint.part(f"fold-{fold}"), table.take(seen)
-                path = self._solve(job.subtask(), rows.take(seen), part, costs, step)
+                path = self._solve(job.subtask(), kernel, rows.take(seen), part, costs, step)
                 for values, solution in zip(decisions, path, strict=True):
-                    machine = Machine.assemble(
-                        comm, self.kernel, self.X, table.ids, codes, solution
-                    )
+                    machine = self.machine(solution)
                     for code, pairs in enumerate(own_pairs):
                         members = np.flatnonzero(held & (codes == code))
                         values[members] = machine.decide(

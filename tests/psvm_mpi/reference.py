@@ -18,6 +18,8 @@ def dense_kernel(kernel, A, B):
         return A @ B.T
     if kernel.name == "polynomial":
         return (kernel.gamma * A @ B.T + kernel.coef0) ** kernel.degree
+    if kernel.name == "sigmoid":
+        return np.tanh(kernel.gamma * A @ B.T + kernel.coef0)
     metric = "sqeuclidean" if kernel.name == "gaussian" else "cityblock"
     return np.exp(-kernel.gamma * cdist(A, B, metric))
 

@@ -10,9 +10,11 @@ from sklearn.model_selection import cross_val_score
 
 from lowrank_io.errors import InputError
 from lowrank_io.table.frame import as_frame
-from psvm_mpi import PSVMClassifier, PSVMRegressor, load, selection
+from psvm_mpi import PSVMClassifier, PSVMRegressor, load
 from psvm_mpi.data.examples import Examples
-from psvm_mpi.options import Options
+from psvm_mpi.options import FoldOptions, Options
+from psvm_mpi.selection.trials import cross_validate
+from psvm_mpi.selection.tuning import tune
 from tests.psvm_mpi.reference import many_classes, signal, two_classes
 
 pytestmark = pytest.mark.distributed
@@ -90,12 +92,14 @@ def test_cv_and_tune_say_what_train_says(job):
     options = Options(hyper_param=1e-4, refine="off", max_iterations=2)
     frame = as_frame(job.comm, np.column_stack([X, np.ones(300)]), X[:, 0] > 1)
     examples, warnings = Examples.of(job, frame, None, options), job.progress.warnings
-    assert "constant: 'C6'" in selection.cross_validate(job, examples, options, 2)["notes"][0]
+    assert (
+        "constant: 'C6'" in cross_validate(job, examples, options, FoldOptions(folds=2))["notes"][0]
+    )
     assert any(w.startswith("In 2 of 2 fits: The solver stopped") for w in warnings)
     warnings.clear()
-    selection.cross_validate(job, examples, Options(hyper_param=1e-4), 2)
+    cross_validate(job, examples, Options(hyper_param=1e-4), FoldOptions(folds=2))
     assert any(w.startswith("In 2 of 2 fits: The model predicts") for w in warnings)
-    tuned = selection.tune(job, examples, options, {"gamma": [0.1, 0.2]}, None, 2)
+    tuned = tune(job, examples, options, {"gamma": [0.1, 0.2]}, None, FoldOptions(folds=2))
     assert "constant: 'C6'" in tuned.summary["notes"][0]
     assert any(w.startswith("In 4 of 4 fits: The solver stopped") for w in warnings)
 

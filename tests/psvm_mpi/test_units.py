@@ -13,10 +13,13 @@ from sklearn.svm import SVC, SVR
 
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.table.frame import as_frame
-from psvm_mpi import PSVMClassifier, PSVMOneClass, PSVMRegressor, describe, load, selection
+from psvm_mpi import PSVMClassifier, PSVMOneClass, PSVMRegressor, describe, load
 from psvm_mpi.data.examples import Examples
 from psvm_mpi.data.features import FeatureMap
-from psvm_mpi.options import Options
+from psvm_mpi.options import FoldOptions, Options
+from psvm_mpi.selection.trials import cross_validate
+from psvm_mpi.selection.tuning import tune
+from psvm_mpi.training.training_set import TrainingSet
 from tests.psvm_mpi.reference import signal, two_classes
 
 pytestmark = pytest.mark.distributed
@@ -71,8 +74,8 @@ def test_cv_and_tune_give_the_same_in_any_unit(job):
     results = []
     for unit, offset in ((1, 0), (5e4, 2e5), (1e-9, 0)):
         data = examples(job, X[:120], unit * values[:120] + offset, task="regress")
-        tuned = selection.tune(job, *data, {}, None, 2).summary
-        r2 = selection.cross_validate(job, *data, 2)["r2"]
+        tuned = tune(job, *data, {}, None, FoldOptions(folds=2)).summary
+        r2 = cross_validate(job, *data, FoldOptions(folds=2))["r2"]
         results.append([r2, tuned["hyper_param"] / unit, tuned["tuning"]["score"] / unit])
     np.testing.assert_allclose(results[1:], [results[0]] * 2, rtol=5e-3)
     assert results[0][0] > 0.2
@@ -226,14 +229,16 @@ def test_a_gamma_applies_to_the_columns_that_it_suits():
     ],
 )
 def test_tune_decides_once_as_train_would(job, monkeypatch, units, grid, expected):
-    A, seen, fit = X[:100] * units, set(), selection.TrainingSet.fit
+    A, seen, fit = X[:100] * units, set(), TrainingSet.fit
 
     def spy(data, *arguments):
         seen.add(data.options.standardize)
         return fit(data, *arguments)
 
-    monkeypatch.setattr(selection.TrainingSet, "fit", spy)
-    tuned = selection.tune(job, *examples(job, A, y[:100], hyper_param=10), grid, None, 2).summary
+    monkeypatch.setattr(TrainingSet, "fit", spy)
+    tuned = tune(
+        job, *examples(job, A, y[:100], hyper_param=10), grid, None, FoldOptions(folds=2)
+    ).summary
     assert seen == {expected} and tuned["hyper_param"] == 10
     for trial in () if grid else tuned["tuning"]["trials"]:
         assert (

@@ -74,7 +74,7 @@ EVALUATE = Command(
 )
 CV = Command("cv", "Cross-validate one set of options", "fitting:cv", [DATA], [ReadOptions])
 TUNE = Command(
-    "tune", "Cross-validate a grid of options, and train the best", "fitting:tune",
+    "tune", "Search for the best options, and train with them", "fitting:tune",
     [DATA, NEW_MODEL, GRID], [ReadOptions, CheckpointOptions],
 )  # fmt: skip
 SHOW = Command("show", "Describe a model and how it was trained", "using:show", [SAVED_MODEL])

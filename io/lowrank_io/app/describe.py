@@ -1,9 +1,11 @@
 """The parts of a readable summary that both programs share. All local."""
 
-from collections.abc import Sequence
-from typing import TypeAlias
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
-from lowrank_io.app.summary import Figures, cell, records
+from lowrank_io.aligned import cell, records
+from lowrank_io.app.summary import Figures
 from lowrank_io.runtime.memory import format_size
 
 Lines: TypeAlias = list[tuple[str, str]]
@@ -22,11 +24,11 @@ def present(lines: Figures) -> Lines:
     return [(name, text) for name, text in lines.items() if text]
 
 
-def run_lines(summary: Figures, flags: str = "") -> Lines:
+def run_lines(summary: Figures, flags: str = "", verbose: bool = False) -> Lines:
     """Say what a run cost, and which `flags` repeat it."""
     seconds, lines = summary.get("seconds", {}), {}
     if seconds:
-        stages = ("read", "search", "icf", "ipm", "refine", "fit", "total")
+        stages = ("read", "search", *("icf", "ipm", "refine") * verbose, "fit", "total")
         workers = f"{many(summary['ranks'], 'rank')} × {many(summary['threads'], 'thread')}"
         lines = {
             "Seconds": ", ".join(f"{n} {seconds[n]:.2f}" for n in stages if seconds.get(n)),
@@ -36,15 +38,28 @@ def run_lines(summary: Figures, flags: str = "") -> Lines:
     return present(lines | {"Reproduce with": flags, "Saved": summary.get("model")})
 
 
-def trials(summary: Figures) -> str:
+def commands_that_measure(program: str, model: str, data: Sequence[str], *more: str) -> str:
+    cv = shlex.join([program, "cv", *data, *more])
+    evaluate = shlex.join([program, "evaluate", model, "NEW_DATA"])
+    return f"not measured. Run `{cv}` with the same options, or `{evaluate}`"
+
+
+def is_best(tuning: Mapping[str, Any], trial: Figures) -> bool:
+    return tuning["best"].items() <= trial.items()
+
+
+def trials(summary: Figures, verbose: bool = True) -> str:
+    """Unless `verbose`, leave out the trials on samples."""
     if not (tuning := summary.get("tuning")):
         return ""
-    best = tuning["best"].items()
-    rows = [trial | {"": "best" if best <= trial.items() else ""} for trial in tuning["trials"]]
-    return f"Trials, by mean {tuning['metric']}:\n{records(rows)}"
+    every, title = tuning["trials"], f"Trials, by mean {tuning['metric']}"
+    shown = [t for t in every if verbose or t.get("rows") == tuning["best"].get("rows")]
+    if len(shown) < len(every):
+        title += f", after {len(every) - len(shown):,} on samples that --verbose shows"
+    return f"{title}:\n{records([t | {'': 'best' if is_best(tuning, t) else ''} for t in shown])}"
 
 
-def folds(figures: Figures, measures: Sequence[str]) -> str:
+def folds(figures: Figures, measures: Sequence[str], verdict: str) -> str:
     """Tabulate `cv`."""
     names = [name for name in measures if figures.get(name) is not None]
     rows = [
@@ -52,4 +67,9 @@ def folds(figures: Figures, measures: Sequence[str]) -> str:
         for number, fold in enumerate(figures["folds"], 1)
     ]
     mean = {"fold": "mean", "rows": ""} | {name: figures[name] for name in names}
-    return page(f"{records([*rows, mean])}\nSeed: {figures['seed']}", figures["notes"])
+    scores = f"{records([*rows, mean])}\nSeed: {figures['seed']}"
+    return page(page(sentence(verdict), [], scores), figures["notes"])
+
+
+def sentence(text: str) -> str:
+    return text and f"{text[0].upper()}{text[1:]}."

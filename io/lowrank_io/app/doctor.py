@@ -14,7 +14,8 @@ import numpy as np
 from threadpoolctl import threadpool_info
 
 from lowrank_io import __version__
-from lowrank_io.app.summary import Summary, table
+from lowrank_io.aligned import table
+from lowrank_io.app.summary import Summary
 from lowrank_io.job import Job
 from lowrank_io.runtime.comm import Comm, library_version
 from lowrank_io.runtime.launcher import launcher_name

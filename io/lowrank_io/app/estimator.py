@@ -4,9 +4,9 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 
 from lowrank_io.job import Job, start_job
 from lowrank_io.options import collect
@@ -16,28 +16,38 @@ from lowrank_io.runtime.progress import Verbosity
 from lowrank_io.shared_options import RunOptions
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
-class Estimator(RunOptions, BaseEstimator):
-    """Subclasses are dataclasses too, so that their options become their parameters."""
+class OnRanks:
+    """For an estimator with the parameters `comm` and `verbose`."""
 
-    model_type: ClassVar[Any]  # of `model_`
-    comm: Any = None  # an mpi4py communicator; None is the world
-    verbose: int = 0  # 1 shows progress, 2 every iteration
+    comm: Any
+    verbose: int
+    silence: ClassVar[Verbosity] = Verbosity.LIBRARY  # what `verbose=0` means
 
     @contextmanager
     def _job(self, comm: Comm | None = None) -> Iterator[Job]:
         """Start a job on `comm`, by default the estimator's. Pass `Comm()` for a local call."""
         comm = comm or as_comm(self.comm)
-        levels = (Verbosity.LIBRARY, Verbosity.NORMAL, Verbosity.VERBOSE)
+        levels = (self.silence, Verbosity.NORMAL, Verbosity.VERBOSE)
         options, verbosity = collect(RunOptions, self), levels[min(int(self.verbose), 2)]
         with abort_on_failure(comm), start_job(comm, options, verbosity) as job:
             yield job
 
-    def __sklearn_clone__(self) -> Self:
+    def __sklearn_clone__(self: Any) -> Any:
         """A communicator is shared, not copied."""
-        parameters = self.get_params(deep=False)
-        comm = parameters.pop("comm")
-        return type(self)(**{k: clone(v, safe=False) for k, v in parameters.items()}, comm=comm)
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), comm=None)
+        twin = BaseEstimator.__sklearn_clone__(twin)
+        twin.comm = self.comm
+        return twin
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Estimator(RunOptions, OnRanks, BaseEstimator):
+    """Subclasses are dataclasses too, so that their options become their parameters."""
+
+    model_type: ClassVar[Any]  # of `model_`
+    comm: Any = None  # an mpi4py communicator; None is the world
+    verbose: int = 0  # 1 shows progress, 2 every iteration
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the model's file, which later releases open, and none of its classes."""

@@ -3,6 +3,7 @@
 import importlib.util
 import io
 import math
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from lowrank_io.app.summary import cell
+from lowrank_io.aligned import cell
+from lowrank_io.app.describe import is_best
+from lowrank_io.app.search import LOWER_IS_BETTER
 from lowrank_io.errors import InputError
 
 BLUE, ORANGE, GREY = "#2563a8", "#e08a2e", "#8b949e"
@@ -34,10 +37,19 @@ section > div { display: flex; flex-wrap: wrap; gap: 1.2rem 2rem; align-items: s
 figure { margin: 0; max-width: 100%; overflow-x: auto } figcaption { font-weight: 600 }
 svg { width: 29rem; max-width: 100%; height: auto } p { flex-basis: 100%; margin: 0 }
 table { border-collapse: collapse } th, td { padding: .2rem .7rem; text-align: left }
-th { font-weight: 500; color: #52606d; white-space: nowrap; vertical-align: top }
-.heat td, .heat th { text-align: right; padding: .2rem .45rem; white-space: nowrap }
+th { font-weight: 500; color: #52606d; vertical-align: top; overflow-wrap: normal }
+bdi { white-space: pre-wrap } .warning { border-left: .3rem solid #e08a2e; padding-left: .6rem }
+.heat { font-size: .8rem } .heat td, .heat th { text-align: right; padding: .2rem .3rem }
+.heat td bdi { white-space: pre } .heat td.best { font-weight: 700; border: 2px solid #e08a2e }
+.heat th bdi { display: inline-block; width: max-content; max-width: 6rem; overflow-wrap: anywhere }
+.heat th:first-child { position: sticky; left: 0; background: #fff }
+.heat th:first-child bdi { max-width: 12rem }
 """
 MOST_RANKS_SHOWN = 16
+# A heat map is cut into parts that fit the page. Widths are in digits.
+MAP_WIDTH, WIDEST_HEADING, PADDING = 92, 12, 1.3
+RIGHT_TO_LEFT = re.compile(r"""(?<=['"])[^'"]*[\u0590-\u08ff\ufb1d-\ufefc][^'"]*(?=['"])""")
+WHOLE_STAGES = ("read", "search", "fit", "score")  # all other stages are parts of these
 
 
 def require_plots() -> None:
@@ -46,16 +58,24 @@ def require_plots() -> None:
 
 
 def _text(value: Any) -> str:
-    return escape(cell(value))
+    """Isolate a text, and the names that it quotes, so that no script reorders its neighbours."""
+    text = escape(cell(value), quote=False)
+    return "<bdi>" + RIGHT_TO_LEFT.sub(r"<bdi>\g<0></bdi>", text) + "</bdi>"
+
+
+def _width(value: Any) -> float:
+    return sum(1 if c in "0123456789.,-" else 1.6 for c in cell(value))
 
 
 class Page:
     def __init__(
-        self, title: str, summary: Sequence[tuple[str, Any]], notes: Sequence[str]
-    ) -> None:
-        self._title = _text(title)
+        self, title: str, summary: Sequence[tuple[str, Any]], notes: Sequence[str],
+        cautions: Sequence[str] = (),
+    ) -> None:  # fmt: skip
+        self._title = title
         self._sections: list[tuple[str, list[str]]] = [("Summary", [])]
         self.facts(summary)
+        self._sections[-1][1].extend(f'<p class="warning">{_text(text)}</p>' for text in cautions)
         for note in notes:
             self.paragraph(note)
 
@@ -65,23 +85,90 @@ class Page:
     def paragraph(self, text: str) -> None:
         self._sections[-1][1].append(f"<p>{_text(text)}</p>")
 
-    def facts(self, lines: Sequence[tuple[str, Any]], caption: str = "") -> None:
-        rows = (f"<tr><th>{_text(name)}<td>{_text(value)}" for name, value in lines)
-        self._figure(caption, f"<table>{''.join(rows)}</table>")
+    def facts(
+        self, lines: Sequence[Sequence[Any]], caption: str = "", headed: bool = False
+    ) -> None:
+        """Each line starts with its name, unless the table is `headed` by its first."""
+        rows = (
+            "".join(
+                f"<{'td' if (row if headed else column) else 'th'}>{_text(value)}"
+                for column, value in enumerate(line)
+            )
+            for row, line in enumerate(lines)
+        )
+        self._figure(caption, f"<table><tr>{'<tr>'.join(rows)}</table>")
 
     def heat_map(
-        self, caption: str, columns: Sequence[Any], rows: Sequence[Sequence[Any]], shades: Any
-    ) -> None:
+        self, caption: str, columns: Sequence[Any], rows: Sequence[Sequence[Any]], shades: Any,
+        best: tuple[int, int] | None = None,
+    ) -> None:  # fmt: skip
         """Each row starts with its name; `shades`, from 0 to 1, colour the other cells."""
-        lines = ["".join(f"<th>{_text(name)}" for name in columns)]
-        for (name, *values), line in zip(rows, np.nan_to_num(shades), strict=True):
-            cells = (
-                f'<td style="background:{BLUE}{round(255 * shade):02x}'
-                f'{";color:#fff" if shade > 0.6 else ""}">{_text(value)}'
-                for value, shade in zip(values, line, strict=True)
+        shades = np.nan_to_num(shades)
+
+        def shaded(row: int, column: int) -> str:
+            shade, value = shades[row, column], _text(rows[row][column + 1])
+            style = f"background:{BLUE}{round(255 * shade):02x}{';color:#fff' * bool(shade > 0.6)}"
+            if (row, column) == best:
+                return f'<td class="best" style="{style}">★&nbsp;{value}'
+            return f'<td style="{style}">{value}'
+
+        parts: list[list[int]] = []
+        room = 0.0
+        for column, name in enumerate(columns[1:]):
+            cells = max(_width(row[column + 1]) for row in rows) + 3 * bool(best)
+            if (width := PADDING + max(cells, min(WIDEST_HEADING, _width(name)))) > room:
+                parts.append([])
+                room = MAP_WIDTH
+            parts[-1].append(column)
+            room -= width
+        for part in parts:
+            lines = ["".join(f"<th>{_text(columns[at + 1])}" for at in [-1, *part])]
+            for row, (name, *_) in enumerate(rows):
+                lines.append(f"<th>{_text(name)}" + "".join(shaded(row, at) for at in part))
+            title = caption if part is parts[0] else f"{caption}, continued"
+            self._figure(title, f'<table class="heat"><tr>{"<tr>".join(lines)}</table>')
+
+    def bars(self, caption: str, bars: Mapping[str, float], names: str, measure: str) -> None:
+        with self.chart(caption, measure, names) as axes:
+            axes.barh(list(bars), list(bars.values()), 0.7)
+            axes.invert_yaxis()
+
+    def trials(self, tuning: Mapping[str, Any]) -> None:
+        """Add the section on a search: a map for each number of rows, the most first."""
+        self.section("Tuning")
+        metric, sign = tuning["metric"], -1 if tuning["metric"] in LOWER_IS_BETTER else 1
+        across = next((name for name in tuning["best"] if name not in ("rows", metric)), None)
+        for size in sorted({trial.get("rows", 0) for trial in tuning["trials"]}, reverse=True):
+            table: dict[str, dict[Any, Any]] = {}
+            tried = [trial for trial in tuning["trials"] if trial.get("rows", 0) == size]
+            columns = list(dict.fromkeys(trial.get(across) for trial in tried))
+            if all(isinstance(value, int | float) for value in columns):
+                columns.sort()
+            best = None
+            for trial in tried:
+                others = (
+                    f"{name} {cell(value)}"
+                    for name, value in trial.items()
+                    if name not in ("rows", metric, across) and value is not None
+                )
+                table.setdefault(name := ", ".join(others), {})[trial.get(across)] = trial[metric]
+                if is_best(tuning, trial):
+                    best = list(table).index(name), columns.index(trial.get(across))
+            merit = sign * np.array(
+                [[row.get(c) for c in columns] for row in table.values()], float
             )
-            lines.append(f"<th>{_text(name)}{''.join(cells)}")
-        self._figure(caption, f'<table class="heat"><tr>{"<tr>".join(lines)}</table>')
+            levels = np.unique(merit[~np.isnan(merit)])  # so that ties get one shade
+            shades = np.where(
+                np.isnan(merit), 0, (1 + levels.searchsorted(merit)) / max(1, len(levels))
+            )
+            caption = f"Mean {metric}" + (f" on {size:,} rows" if size else "")
+            self.heat_map(
+                caption + "; darker is better" + ("; ★ was chosen" if best else ""),
+                [across or "", *columns],
+                [[name, *(row.get(c, "") for c in columns)] for name, row in table.items()],
+                shades**2,
+                best,
+            )
 
     @contextmanager
     def chart(self, caption: str, x: str, y: str, log: bool = False) -> Iterator[Any]:
@@ -98,8 +185,8 @@ class Page:
             if log:
                 axes.set_yscale("log")
                 axes.yaxis.set(major_formatter="{x:g}", minor_formatter=ticker.NullFormatter())
-            if x in ("iteration", "epoch", "round", "rank"):
-                axes.xaxis.set_major_locator(ticker.MaxNLocator("auto", integer=True))
+            whole = x in ("iteration", "epoch", "round", "rank")
+            axes.xaxis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 5, 10], integer=whole))
             yield axes
             if axes.get_legend_handles_labels()[1]:
                 figure.legend(loc="outside upper right", ncols=2)
@@ -108,11 +195,15 @@ class Page:
             )
         self._figure(caption, "<svg" + svg.getvalue().partition("<svg")[2])
 
-    def times(
-        self, stages: Mapping[str, Sequence[Mapping[str, float]]], shown: Sequence[str]
-    ) -> None:
-        """Add the section on where the time went; `stages` is that of `Job.usage`."""
+    def times(self, usage: Mapping[str, Any], shown: Sequence[str]) -> None:
+        """Add the section on where the time went, from `Job.usage`, with the stages `shown`."""
         self.section("Time")
+        seconds, stages = usage["seconds"], usage["stages"]
+        parts = {name: seconds[name] for name in WHOLE_STAGES if seconds.get(name)}
+        parts["other"] = max(0.0, seconds["total"] - sum(parts.values()))
+        lines = [*parts.items(), ("total", sum(parts.values()))]
+        self.facts([(name, f"{time:,.2f}") for name, time in lines], "Seconds")
+        self.paragraph("")
 
         def bars(axes: Any, names: Sequence[str], costs: Any) -> None:
             seconds, waiting = np.transpose(costs)
@@ -125,9 +216,9 @@ class Page:
             for name, ranks in stages.items()
         }
         names = [name for name in shown if name in costs]
-        with self.chart("By stage, mean of the ranks", "seconds", "") as axes:
+        with self.chart("Stages of all fits, mean of the ranks", "seconds", "") as axes:
             bars(axes, names, [costs[name].mean(axis=0) for name in names])
-        whole = np.sum([costs[name] for name in ("read", "search", "fit") if name in costs], 0)
+        whole = np.sum([costs[name] for name in WHOLE_STAGES if name in costs], 0)
         step = math.ceil(len(whole) / MOST_RANKS_SHOWN)
         groups = [range(len(whole))[first : first + step] for first in range(0, len(whole), step)]
         with self.chart("By rank", "seconds", "") as axes:
@@ -143,7 +234,8 @@ class Page:
         return (
             '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
             '<meta name="viewport" content="width=device-width">'
-            f"<title>{self._title}</title><style>{STYLE}</style>\n<h1>{self._title}</h1>\n{sections}\n"
+            f"<title>{escape(cell(self._title))}</title><style>{STYLE}</style>\n"
+            f"<h1>{_text(self._title)}</h1>\n{sections}\n"
         )
 
     def _figure(self, caption: str, content: str) -> None:

@@ -80,7 +80,9 @@ def _command_parser(program: Program, command: Command) -> _Parser:
     output = parser.add_argument_group("Messages")
     output.add_argument("--json", action="store_true", help="Print the result as one JSON object")
     output.add_argument("--quiet", action="store_true", help="Show no progress, only warnings")
-    output.add_argument("--verbose", action="store_true", help="Show every iteration")
+    output.add_argument(
+        "--verbose", action="store_true", help="Show every iteration, and the solver's figures"
+    )
     return parser
 
 

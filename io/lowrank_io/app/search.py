@@ -48,6 +48,7 @@ def score_folds(
     folds: int,
     batches: Sequence[Batch],
     prepare: Callable[[int], Scorer],
+    title: str = "Folds",
 ) -> list[list[Figures]]:
     """Return each trial's figures by fold, and repeat each warning of the fits once.
 
@@ -59,7 +60,7 @@ def score_folds(
         quiet = job.subtask()
         return {"figures": scorer()(quiet, batch, part), "warnings": quiet.progress.warnings}
 
-    with job.stage("search", "Folds") as advance:
+    with job.stage("search", title) as advance:
         for fold in range(folds):
             scorer = functools.cache(functools.partial(prepare, fold))
             for number, batch in enumerate(batches):
@@ -103,5 +104,6 @@ def choose(trials: list[Trial], scores: list[list[Figures]], metric: str) -> tup
         "folds": len(scores[0]),
         "best": best | {metric: score},
         "score": score,
+        "scores": mean_figures(scores[means.index(score)]),
         "trials": [trial | {metric: mean} for trial, mean in zip(trials, means, strict=True)],
     }

@@ -1,13 +1,15 @@
 """Rows spread over the ranks, in input order: rank 0 holds the first ones."""
 
 import dataclasses
+import itertools
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from lowrank_io.aligned import table
 from lowrank_io.arrays import Array, Matrix
 from lowrank_io.errors import InputError
 from lowrank_io.runtime.comm import Comm, as_comm
@@ -23,6 +25,9 @@ from lowrank_io.table.columns import (
 from lowrank_io.table.from_python import Parts, fingerprint, take_apart
 from lowrank_io.table.names import header_names, is_header, no_such_column, position_of
 from lowrank_io.table.source import Recorded, Run, Source
+
+ROWS_SHOWN, COLUMNS_SHOWN, CELL_WIDTH = 10, 12, 24
+SPLIT_STREAM = 100
 
 
 @dataclass(eq=False, repr=False)
@@ -83,7 +88,23 @@ class Frame:
         return len(next(iter(self.columns.values()), ()))
 
     def __repr__(self) -> str:
-        return f"<Frame of {self.nrows:,} rows and {self.shape[1]:,} columns>"
+        """Local, so it shows the first rows of this rank."""
+        names, shown = list(itertools.islice(self._names(), COLUMNS_SHOWN)), slice(ROWS_SHOWN)
+        more = ["…"] * (self.shape[1] > len(names))
+        columns = [self._cells_shown(name, shown) for name in names]
+        rows = [[*row, *more] for row in zip(*columns, strict=True)]
+        size = f"[{self.nrows:,} rows × {self.shape[1]:,} columns"
+        size += f"; this rank's begin at row {self.first + 1:,}]" if self.first else "]"
+        return f"{table([[*names, *more], *rows])}\n{size}"
+
+    def __getitem__(self, names: str | Sequence[str]) -> "Frame":
+        """Return a column, or a list of them, as a frame. Collective."""
+        names = [names] if isinstance(names, str) else names
+        if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
+            raise TypeError("A frame takes a column's name, or a list of names. See head and take.")
+        columns = {name: self.raw(name) for name in map(self.resolve, names)}
+        label = self.label_name if self.label_name in columns else None
+        return Frame(self.comm, columns, None, (), label, True, self.source, self.read_rows)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -91,9 +112,33 @@ class Frame:
 
     @property
     def names(self) -> list[str]:
+        return list(self._names())
+
+    def _names(self) -> Iterator[str]:
         if getattr(self.matrix_names, "first_index", None) is not None:
-            return [*self.columns, *self.matrix_names]
-        return [*self.matrix_names, *self.columns]
+            return itertools.chain(self.columns, self.matrix_names)
+        return itertools.chain(self.matrix_names, self.columns)
+
+    def _cells_shown(self, name: str, rows: slice) -> list[str]:
+        column = self.raw(name).take(rows)
+        texts = ["…"] * len(column) if isinstance(column, Unusable) else column.texts().tolist()
+        return [text if len(text) <= CELL_WIDTH else text[: CELL_WIDTH - 1] + "…" for text in texts]
+
+    def head(self, rows: int = ROWS_SHOWN) -> "Frame":
+        """Return the first rows. Collective."""
+        return self.take(slice(max(0, rows - self.first)))
+
+    def split_frame(
+        self, ratios: Sequence[float] = (0.75,), seed: int | None = None
+    ) -> list["Frame"]:
+        """Split the rows at random into about these shares, and the rest. Collective."""
+        if not len(ratios) or min(ratios) <= 0 or sum(ratios) >= 1:
+            raise InputError(f"ratios must be above 0 and add up to less than 1, not {ratios}.")
+        from lowrank_io.runtime.keyed_random import uniform
+
+        draws = uniform(self.first + np.arange(len(self)), abs(seed or 0), SPLIT_STREAM)
+        parts = np.cumsum(ratios).searchsorted(draws, "right")
+        return [self.take(parts == part) for part in range(len(ratios) + 1)]
 
     def take(self, rows: Any) -> "Frame":
         """Keep some of this rank's rows, given by indices, a mask or a slice. Collective."""
@@ -104,6 +149,14 @@ class Frame:
             matrix=None if self.matrix is None else self.matrix[kept],
             read_rows=kept if self.read_rows is None else self.read_rows[kept],
         )
+
+    def places_of(self, kept: "Frame") -> Array:
+        """Return where the rows that were taken from this frame stand among this rank's. Local."""
+        if kept is self or kept.read_rows is None:
+            return np.arange(len(self))
+        if self.read_rows is None:
+            return kept.read_rows
+        return np.flatnonzero(np.isin(self.read_rows, kept.read_rows))
 
     def find(self, typed: str) -> str | None:
         """Return the column's name as the frame spells it. Local."""
@@ -221,16 +274,18 @@ class Frame:
                 values = values.astype(object)
                 values[values == ""] = None
             whole[name] = values
-        table = pd.DataFrame(whole)
+        columns = pd.DataFrame(whole)
         if self.matrix is None:
-            return table
+            return columns
         names, X = list(self.matrix_names), self.comm.concatenate(self.matrix)
         if isinstance(X, np.ndarray):
             features = pd.DataFrame(X, columns=names)
         else:
             column, X = pd.arrays.SparseArray.from_spmatrix, X.tocsc()
             features = pd.DataFrame({name: column(X[:, [j]]) for j, name in enumerate(names)})
-        return pd.concat([features, table], axis=1)[self.names]
+        return pd.concat([features, columns], axis=1)[self.names]
+
+    as_data_frame = to_pandas  # H2O's name
 
 
 def as_frame(comm: Comm, X: Any, y: Any = None) -> Frame:

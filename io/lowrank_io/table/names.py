@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lowrank_io.aligned import quoted
 from lowrank_io.errors import InputError, did_you_mean
 
 LISTED = 12  # names or values shown in a message
@@ -71,7 +72,7 @@ def is_header(cells: Sequence[str], names: Sequence[str]) -> bool:
 
 def listed(values: Sequence[Any]) -> str:
     more = f" and {len(values) - LISTED:,} more" if len(values) > LISTED else ""
-    return ", ".join(repr(str(value)[:60]) for value in values[:LISTED]) + more
+    return ", ".join(quoted(str(value)[:60]) for value in values[:LISTED]) + more
 
 
 def no_such_column(source: str, typed: str, names: Sequence[str]) -> InputError:

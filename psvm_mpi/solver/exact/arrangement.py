@@ -13,7 +13,6 @@ from lowrank_io.runtime.keyed_random import hashed
 from lowrank_io.runtime.routing import Routing, placed
 from psvm_mpi.kernel.definitions import evenly_spaced
 from psvm_mpi.kernel.locality import MOST_COLUMNS, order_by_locality
-from psvm_mpi.kernel.loops import POLYNOMIAL
 from psvm_mpi.kernel.matrix import KernelMatrix
 from psvm_mpi.kernel.rows import allgather_rows, exchange_rows
 from psvm_mpi.solver.exact.choice import WHOLE_SET
@@ -27,7 +26,8 @@ class Arrangement:
 
     def __init__(self, comm: Comm, matrix: KernelMatrix) -> None:
         first, size = comm.span(len(matrix))
-        worthwhile, rows = size > WHOLE_SET and matrix.kernel.name != "linear", matrix.rows
+        worthwhile = size > WHOLE_SET and matrix.kernel.name not in ("linear", "precomputed")
+        rows = matrix.rows
         self._dealt, self._order = Routing(Comm(), np.empty(0, int)), None
         if worthwhile and comm.size > 1:
             places = first + np.arange(len(rows))
@@ -52,7 +52,7 @@ class Arrangement:
 
 
 def _mostly_far_apart(comm: Comm, matrix: KernelMatrix) -> bool:
-    if matrix.kernel.kind == POLYNOMIAL or matrix.rows.width > MOST_COLUMNS:
+    if not matrix.kernel.by_distance or matrix.rows.width > MOST_COLUMNS:
         return False
     (probes,) = allgather_rows(comm, matrix.rows.take(evenly_spaced(comm, len(matrix), PROBES)))
     values = matrix.on(probes).values(probes)[:, : len(probes)]

@@ -17,7 +17,6 @@ import numpy as np
 from lowrank_io.arrays import Array
 from lowrank_io.runtime.comm import Comm
 from psvm_mpi.kernel import linear
-from psvm_mpi.kernel.loops import POLYNOMIAL
 from psvm_mpi.kernel.matrix import KernelMatrix
 from psvm_mpi.kernel.rows import allgather_rows
 from psvm_mpi.solver.exact import choice, smo
@@ -147,7 +146,7 @@ class Refinement:
             self._report(self)
 
     def _wants_neighbourhoods(self, subset: Subset) -> bool:
-        if self._local or subset.matrix.kernel.kind == POLYNOMIAL:
+        if self._local or not subset.matrix.kernel.by_distance:
             return self._local
         counts = np.count_nonzero(subset.variables.free()), np.count_nonzero(self.beta)
         free, support = self._comm.sum(np.array(counts))

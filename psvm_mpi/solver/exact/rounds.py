@@ -110,17 +110,22 @@ class Workers:
         given = Variables(*fields).take(chosen)
         result = given.beta, aim.bias, 0
         if self._unsolved(given, aim):
-            shared = self.work > SHARED_FROM_WORK
-            if shared or comm.rank == 0:
-                rows = self._stepping(matrix, points.take(chosen))
-                K = matrix.on(rows).values(rows[comm.block(len(rows))] if shared else rows)
-            if shared:
-                K = comm.exchange(K, len(K) * (np.arange(comm.size) == 0))[0]
+            K = self._kernel_on_root(matrix, points, chosen)
             result = comm.broadcast(self._improved(K, given, aim) if comm.rank == 0 else result)
         beta, bias, steps = result
         moved = np.flatnonzero(beta != given.beta)
         change, beta, moved = (beta - given.beta)[moved], beta[moved], chosen[moved]
         return Moves(points.take(moved), names[moved], beta, change, bias, steps)
+
+    def _kernel_on_root(self, matrix: KernelMatrix, points: Rows, chosen: Array) -> Array:
+        """Return one set's kernel, which only rank 0 may use. Collective."""
+        comm, rows = self.comm, self._stepping(matrix, points.take(chosen))
+        if matrix.kernel.name == "precomputed":  # each rank knows its own members' values
+            return comm.sum(matrix.on(rows).values(rows))
+        if self.work <= SHARED_FROM_WORK:
+            return matrix.on(rows).values(rows if comm.rank == 0 else rows[:0])
+        K = matrix.on(rows).values(rows[comm.block(len(rows))])
+        return comm.exchange(K, len(K) * (np.arange(comm.size) == 0))[0]
 
     def _arranged(self, points: Rows, given: Variables, chosen: Array) -> Array:
         if len(chosen) > smo.LARGEST_SET:  # on thousands of ranks, each of which offers a few

@@ -11,7 +11,6 @@ from lowrank_io.job import Job
 from lowrank_io.storage.checkpoint import Checkpoint, by_row
 from lowrank_io.storage.hdf5 import Json, Tree
 from psvm_mpi.kernel.definitions import float32_suffices
-from psvm_mpi.kernel.loops import POLYNOMIAL
 from psvm_mpi.kernel.matrix import KernelMatrix
 from psvm_mpi.options import Options
 from psvm_mpi.solver.exact.arrangement import Arrangement
@@ -111,7 +110,7 @@ class Refiner:
     def _float32_steps(self, problem: Problem, gap: float) -> bool:
         """Whether float64 rows can take steps in float32, down to `gap` times the tolerance."""
         comm, kernel, rows = self._job.comm, self._matrix.kernel, self._matrix.rows
-        if rows.dtype != np.float64 or kernel.kind == POLYNOMIAL or self._plan.rows <= WHOLE_SET:
+        if rows.dtype != np.float64 or not kernel.by_distance or self._plan.rows <= WHOLE_SET:
             return False
         weight = STEP_ROUNDING * comm.max(problem.cost.max(initial=0))
         return float32_suffices(

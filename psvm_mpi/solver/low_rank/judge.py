@@ -26,7 +26,9 @@ class Judge:
         elif problem.fill:
             score = {"outlier_share": self._mean(f < 0)}
         else:
+            positive = self._mean(problem.target > 0)
             score = {"accuracy": self._mean((f > 0) == (problem.target > 0))}
+            score["majority_accuracy"] = max(positive, 1 - positive)
         return {"rows": self.rows} | score
 
     def loss(self, z: Array) -> float:

@@ -26,7 +26,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("name", ["gaussian", "laplacian", "polynomial", "linear"])
+@pytest.mark.parametrize("name", ["gaussian", "laplacian", "polynomial", "linear", "sigmoid"])
 @pytest.mark.parametrize(("weight", "error"), [(1, 2e-5), (np.inf, 1e-12)])
 def test_every_route_matches_the_definition(form, name, weight, error):
     rng = np.random.default_rng(0)

@@ -10,9 +10,9 @@ from lowrank_io.runtime.progress import Verbosity
 from lowrank_io.shared_options import RunOptions
 from lowrank_io.storage.checkpoint_file import CheckpointFile
 from lowrank_io.table.frame import as_frame
-from psvm_mpi import selection
 from psvm_mpi.data.examples import Examples
-from psvm_mpi.options import Options
+from psvm_mpi.options import FoldOptions, Options
+from psvm_mpi.selection.tuning import tune
 from psvm_mpi.solver import plan
 from psvm_mpi.training import fit, one_vs_one
 from tests.psvm_mpi.reference import many_classes, signal, two_classes
@@ -54,7 +54,7 @@ def run(comm, path, A, b, options, limit=None):
         job.checkpoint_file.limit = limit
         examples = Examples.of(job, as_frame(comm, A, b), None, options)
         if grid:
-            model = selection.tune(job, examples, options, grid, None, 2)
+            model = tune(job, examples, options, grid, None, FoldOptions(folds=2))
         else:
             model = fit.train(job, examples, *fit.begin(job, examples, options))
         return (

@@ -19,8 +19,9 @@ from lowrank_io.runtime.comm import Comm, as_comm
 from lowrank_io.storage.atomic import PathLike
 from lowrank_io.table.frame import Frame, as_frame
 from psvm_mpi import describe
-from psvm_mpi.data.examples import Examples
+from psvm_mpi.data.examples import Examples, checked_weights, own_weights
 from psvm_mpi.data.labels import label_column
+from psvm_mpi.estimators.attributes import FittedAttributes
 from psvm_mpi.model.model import Model
 from psvm_mpi.options import (
     ClassOptions,
@@ -52,7 +53,7 @@ class Performance(dict[str, Any]):
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class _PSVM(CommonOptions, Estimator):
+class _PSVM(CommonOptions, FittedAttributes, Estimator):
     task: ClassVar[str]
     model_type = Model
 
@@ -71,7 +72,7 @@ class _PSVM(CommonOptions, Estimator):
         """
         if isinstance(X, Frame):
             with X.comm.agree_on_errors():
-                weights = _weights(sample_weight, len(X))
+                weights = checked_weights(sample_weight, len(X))
             return self._fit(X, y, weights)
         if self.task == "one-class":
             y = None
@@ -83,8 +84,9 @@ class _PSVM(CommonOptions, Estimator):
             y = column_or_1d(y, warn=True)
         comm = as_comm(self.comm)
         frame = as_frame(comm, _checked(X), y)
-        weights = _weights(sample_weight, frame.nrows)
-        self._fit(frame, None, None if weights is None else weights[comm.block(frame.nrows)])
+        with comm.agree_on_errors():
+            weights = checked_weights(sample_weight, frame.nrows)
+        self._fit(frame, None, own_weights(comm, weights))
         validate_data(self, X, skip_check_array=True)
         return self
 
@@ -131,14 +133,17 @@ class _PSVM(CommonOptions, Estimator):
         self.n_features_in_ = len(model.features.layout.inputs)
         return self
 
-    def predict(self, X: Any) -> Any:
-        """Return an array for an array (local); for a frame, a frame (collective)."""
-        if not isinstance(X, Frame):
-            scores = self._scores(X)
-            return self.model_.predictions(scores)
+    def predict(self, X: Any, threshold: float | None = None) -> Any:
+        """Return an array for an array (local); for a frame, a frame (collective).
+
+        `threshold` is on the positive class's decision value, or its probability if there is one.
+        """
         check_is_fitted(self)
+        model = self.model_.with_threshold(threshold)
+        if not isinstance(X, Frame):
+            return model.predictions(self._scores(X))
         with self._job(X.comm) as job:
-            return Frame.from_columns(X.comm, self.model_.columns(job, X, as_written=False))
+            return Frame.from_columns(X.comm, model.columns(job, X, as_written=False))
 
     def _scores(self, X: Any) -> Array:
         """For a frame, those of this rank's rows."""
@@ -170,10 +175,10 @@ class _PSVM(CommonOptions, Estimator):
             raise InputError(f"The model has no {name}. Train with {fix}, or pass test_data.")
         return Performance(self.summary_[name])
 
-    def summary(self) -> str:
+    def summary(self, verbose: bool = False) -> str:
         """Return what `psvm-mpi show` prints; `summary_` holds the figures."""
         check_is_fitted(self)
-        return describe.model(self.summary_)
+        return describe.model(self.summary_, verbose)
 
     def save(self, path: PathLike) -> None:
         """Collective."""
@@ -186,6 +191,7 @@ class _PSVM(CommonOptions, Estimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.pairwise = self.kernel_type == "precomputed"
         return tags
 
 
@@ -199,25 +205,22 @@ class PSVMClassifier(ClassifierMixin, _PSVM, ClassOptions, CostOptions):
     @property
     def classes_(self) -> Array:
         """In np.unique's order, which scikit-learn assumes, whichever class is positive."""
-        return self.model_.classes.values[self._order]
-
-    @property
-    def _order(self) -> Array:
-        return self.model_.classes.values.argsort()
+        assert self.model_.classes
+        return self.model_.classes.values[self._places()]
 
     def decision_function(self, X: Any) -> Array:
         """Positive for `classes_[1]`; with more classes, a column each, highest for the winner."""
         scores = self._scores(X)
         if scores.ndim > 1:
-            return scores[:, self._order]
-        return scores if self._order[1] == 1 else -scores
+            return scores[:, self._places()]
+        return scores if self._places()[1] == 1 else -scores
 
     @available_if(lambda self: self.probability)
     def predict_proba(self, X: Any) -> Array:
         scores = self._scores(X)
         if self.model_.sigmoids is None:
             raise InputError("The model was fitted with probability=False. Fit it again.")
-        return self.model_.probabilities(scores)[:, self._order]
+        return self.model_.probabilities(scores)[:, self._places()]
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -257,12 +260,3 @@ def load(path: PathLike, comm: Any = None) -> Any:
 def _checked(X: Any) -> Any:
     """Give scikit-learn's own errors for what is no table at all."""
     return X if hasattr(X, "columns") or isinstance(X, list) else check_array(X, **ARRAY_RULES)
-
-
-def _weights(weights: Any, rows: int) -> Array | None:
-    if weights is None:
-        return None
-    weights = np.asarray(weights, float)
-    if weights.shape not in ((), (rows,)):
-        raise InputError(f"sample_weight has shape {weights.shape}, and X has {rows:,} rows.")
-    return np.broadcast_to(weights, rows)

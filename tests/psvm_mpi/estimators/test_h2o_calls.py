@@ -74,3 +74,16 @@ def test_categories_give_the_model_of_their_one_hot_form(numbers, gamma):
         for rows in (table, pd.get_dummies(table))
     ]
     np.testing.assert_allclose(*decisions, atol=5e-3)
+
+
+@pytest.mark.distributed
+def test_a_frame_has_the_calls_that_a_port_needs(files):
+    frame = import_file(files.write("n,word\n" + "".join(f"{n},w{n % 3}\n" for n in range(400))))
+    assert frame.head().as_data_frame()["n"].tolist() == list(range(10))
+    assert frame.head(399)["word"].shape == (399, 1) and frame[["word", "n"]].names == ["word", "n"]
+    parts = [part.as_data_frame()["n"] for part in frame.split_frame([0.7, 0.2], seed=1)]
+    assert sorted(n for part in parts for n in part) == list(range(400))
+    assert [len(part) for part in parts] == pytest.approx([280, 80, 40], abs=25)
+    if frame.comm.rank == 0:  # printing is local
+        lines = repr(frame).splitlines()
+        assert lines[:3] == ["n  word", "0  w0", "1  w1"] and lines[-1] == "[400 rows × 2 columns]"

@@ -1,0 +1,1 @@
+"""The Python calls. Nothing else imports scikit-learn."""

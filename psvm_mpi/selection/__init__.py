@@ -1,0 +1,1 @@
+"""Judging options and models by their scores: `cv`, `tune` and `importance`."""
