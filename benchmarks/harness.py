@@ -59,7 +59,7 @@ class Trial:
             capture_output=True,
             text=True,
         )
-        if limit and abs(result.returncode) in (signal.SIGALRM, 128 + signal.SIGALRM):
+        if result.returncode == -signal.SIGALRM:
             return {"seconds": limit, "finished": False}
         if result.returncode:
             raise RuntimeError(f"{self.system} failed:\n{result.stderr}")

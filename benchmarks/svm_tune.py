@@ -1,46 +1,51 @@
 """`tune` with no options beside an exhaustive grid, on raw public tables.
 
-The grid's score is that of its best cell on the test rows, which no search can know. Its time is
-that of `tune --grid`, which is stopped once the goal is passed. The whole suite takes over an hour.
+The grid runs the first of its five equal folds, and is charged five times that. Its best cells
+there are trained on all rows, and the best of those on the test rows counts.
 """
 
-import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import CORES, LIMIT, Comparison, Settings, Trial, timed
+from benchmarks.harness import CORES, Comparison, Settings, Trial, timed
 from benchmarks.svm_data import svm_file
 from benchmarks.svm_trials import OURS, Figures
-from lowrank_io.job import start_job
+from lowrank_io.job import Job, start_job
 from lowrank_io.runtime.comm import world
 from lowrank_io.storage.checkpoint import Checkpoint
 from lowrank_io.table.frame import as_frame
 from psvm_mpi.data.examples import Examples
+from psvm_mpi.model.model import Model
 from psvm_mpi.options import FoldOptions, Options
+from psvm_mpi.selection.splits import Splits
+from psvm_mpi.selection.trials import score
 from psvm_mpi.selection.tuning import tune
 from psvm_mpi.training.training_set import TrainingSet
 
-COSTS, GAMMAS = np.logspace(-1, 3, 9), 2.0 ** np.arange(-3, 6)  # times the automatic ones
-PATIENCE, FLIGHTS_HELD = 12, 200_000
+COSTS, GAMMAS = 2.0 ** np.arange(-1, 8), 2.0 ** np.arange(-3, 6)  # times the automatic ones
+REFITTED, FLIGHTS_HELD = 5, 200_000
+MEASURES = ("auc", "accuracy", "r2")  # the first that a table has is the one to tune for
 TABLES = ("letter", "adult", "elevation", "covertype")
 
 
 def comparisons(settings: Settings) -> Iterator[Comparison]:
     for name in TABLES if "LOWRANK_DATA" in os.environ else ():
-        ours, grid, best = (
-            Trial(system, search, {"name": name, "how": system}, CORES)
-            for system in (OURS, "grid", "best cell")
+        ours, peer = (
+            Trial(s, f, {"name": name}, CORES) for s, f in ((OURS, tuned), ("grid", grid))
         )
-        yield Comparison("Tune", name, ours, [grid], PATIENCE)
-        yield Comparison("Every cell", name, best, [])
+        yield Comparison("Tune", name, ours, [peer])
     if settings.flights:
         given = {"name": str(settings.flights)}
-        ours = Trial(OURS, search, given | {"how": OURS}, CORES)
-        yield Comparison("Tune", "flights", ours, [Trial("gradient boosting", boosting, given)])
+        ours = Trial(OURS, tuned, given, CORES)
+        yield Comparison(
+            "Tune, large", "flights", ours, [Trial("gradient boosting", boosting, given)]
+        )
 
 
 def tables(name: str) -> tuple[Any, Any]:
@@ -68,45 +73,45 @@ def tables(name: str) -> tuple[Any, Any]:
     return table[: sizes[0]], table[sizes[0] :]
 
 
-def search(name: str, how: str) -> Figures:
+@contextmanager
+def loaded(name: str) -> Iterator[tuple[Job, Examples, Options, Callable[[Model], Figures]]]:
+    """Yield all that a search needs, after a small one has loaded the code."""
     options = Options(task="regress" if name == "elevation" else "classify")
-    limit = os.environ.pop(LIMIT, "0")
     with start_job(world()) as job:
         seen, held = (as_frame(job.comm, table) for table in tables(name))
         examples = Examples.of(job, seen, "y", options)
-        tune(
-            job,
-            examples.take(examples.numbers < 3000),
-            options,
-            {"gamma": [0.1]},
-            None,
-            FoldOptions(),
-        )
-        data = TrainingSet.of(job, examples, options)
-        costs = (data.cost(-1) * COSTS).tolist()
-        gammas = (data.options.gamma * GAMMAS).tolist()
-        os.environ[LIMIT] = limit
+        few = examples.take(examples.numbers < 5000)
+        tune(job, few, options, {"hyper_param": [1.0]}, None, FoldOptions(folds=2))
 
-        def scores(model: Any) -> Figures:
+        def tested(model: Model) -> Figures:
             figures = model.evaluate(job, held)
             chosen = {name: model.summary[name] for name in ("hyper_param", "gamma")}
-            return {k: figures[k] for k in ("r2", "accuracy", "auc") if figures.get(k)} | chosen
+            return {name: figures[name] for name in MEASURES if figures.get(name)} | chosen
 
-        def cells() -> list[Figures]:
-            sets = (data.varied(dataclasses.replace(options, gamma=gamma)) for gamma in gammas)
-            return [scores(model) for one in sets for model in one.fit(job, costs, Checkpoint())]
+        yield job, examples, options, tested
 
-        if how == "best cell":
-            seconds, found = timed(cells)
-            measures = [name for name in ("auc", "accuracy", "r2") if name in found[0]]
-            best = max(found, key=lambda figures: figures[measures[0]])
-            return {"seconds": seconds} | best | {m: max(f[m] for f in found) for m in measures}
-        grid = {"hyper_param": costs, "gamma": gammas} if how == "grid" else {}
-        options = data.options if grid else options
-        seconds, model = timed(lambda: tune(job, examples, options, grid, None, FoldOptions()))
-        return {"seconds": seconds, "trials": len(model.summary["tuning"]["trials"])} | scores(
+
+def tuned(name: str) -> Figures:
+    with loaded(name) as (job, examples, options, tested):
+        seconds, model = timed(lambda: tune(job, examples, options, {}, None, FoldOptions()))
+        return {"seconds": seconds, "trials": len(model.summary["tuning"]["trials"])} | tested(
             model
         )
+
+
+def grid(name: str) -> Figures:
+    with loaded(name) as (job, examples, options, tested):
+        data, splits = TrainingSet.of(job, examples, options), Splits.of(examples, FoldOptions(), 0)
+        batches = [
+            [replace(data.options, gamma=gamma, hyper_param=C) for C in data.cost(-1) * COSTS]
+            for gamma in data.options.gamma * GAMMAS
+        ]
+        seconds, scores = timed(lambda: score(job, Checkpoint(), splits, batches, [0]))
+        measure = next(name for name in MEASURES if scores[0][0].get(name))
+        cells = [cell for batch in batches for cell in batch]
+        best = [cells[at] for at in np.argsort([-s[0][measure] for s in scores])[:REFITTED]]
+        found = [tested(*data.varied(c).fit(job, [c.hyper_param], Checkpoint())) for c in best]
+        return {"seconds": splits.count * seconds} | max(found, key=lambda f: f[measure])
 
 
 def boosting(name: str) -> Figures:

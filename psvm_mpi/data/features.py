@@ -112,8 +112,11 @@ class FeatureMap:
             self.ceiling = np.where(above, moments.high + margin, np.inf)
         return self, moments
 
-    def scaled(self, moments: Moments, how: str, centre: bool) -> "FeatureMap":
-        """Return the map under a value of `standardize` other than auto. Local."""
+    def scaled(self, moments: Moments, how: str, centre: Array) -> "FeatureMap":
+        """Return the map under a value of `standardize` other than auto. Local.
+
+        `centre` flags the columns that lose their mean.
+        """
         if how == "off":
             return self
         spread = moments.spread
@@ -122,7 +125,7 @@ class FeatureMap:
             divisor = np.where(one_hot(moments), moments.high - moments.low, spread)
         # A constant column has no unit of its own, and must not count for less than the others.
         unit = 1.0 if how == "on" else min(1.0, spread.max(initial=0) or 1.0)
-        shift = self.mean if centre else self.shift
+        shift = np.where(centre, self.mean, 0) if np.any(centre) else self.shift
         return dataclasses.replace(self, shift=shift, divisor=np.where(spread > 0, divisor, unit))
 
     def unclipped(self) -> "FeatureMap":

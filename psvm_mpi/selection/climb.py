@@ -22,6 +22,8 @@ FIRST_COSTS, FIRST_GAMMAS = (-2, 0, 2, 4), (-2, 0, 2)  # 0.1 to 100, and a quart
 COSTS, GAMMAS = range(-6, 11), range(-10, 13)  # the steps that a climb may reach
 # A smaller gain is not worth the next trials. It is absolute, or a share of an error.
 LEAST_GAIN = 3e-4
+# Class weights must gain this much: for next to nothing in AUC, they can cost points of accuracy.
+BALANCING_GAIN = 2.5e-3
 KEPT = 2  # trials that go on to the next sample, unless that is the last
 
 
@@ -92,15 +94,21 @@ class Climb:
     def ranked(self) -> list[Point]:
         return sorted(self.scores, key=self._merit, reverse=True)
 
+    def record(self, point: Point) -> Figures:
+        return {"rows": self.rows} | self.lattice.trial(point) | {self.metric: self._mean(point)}
+
+    def _mean(self, point: Point) -> float:
+        return search.mean_figures(self.scores[point])[self.metric]
+
     def _better_than(self, point: Point) -> Point:
         best = self.ranked()[0]
         return best if self._merit(best) > self._merit(point) + LEAST_GAIN else point
 
     def _merit(self, point: Point) -> float:
-        score = search.mean_figures(self.scores[point])[self.metric]
+        score = self._mean(point)
         if self.metric in search.LOWER_IS_BETTER:
             score = -math.log(score + 1e-300)
-        return -math.inf if math.isnan(score) else score
+        return -math.inf if math.isnan(score) else score - BALANCING_GAIN * point.balanced
 
     def _try(self, points: Iterable[Point]) -> None:
         if new := sorted(set(points) - self.scores.keys()):
@@ -120,10 +128,7 @@ def climb(
         stage.run(
             starts[: 1 if size == rows and trials else None], widely=size < rows or not trials
         )
-        points = sorted(stage.scores)
-        best, tuning = search.choose(
-            [lattice.trial(point) for point in points], [stage.scores[p] for p in points], metric
-        )
-        trials += [{"rows": size} | trial for trial in tuning["trials"]]
+        trials += [stage.record(point) for point in sorted(stage.scores)]
         starts = stage.ranked()[:KEPT]
-    return best, tuning | {"best": {"rows": rows} | tuning["best"], "trials": trials}
+    best, tuning = search.choose([lattice.trial(starts[0])], [stage.scores[starts[0]]], metric)
+    return best, tuning | {"best": stage.record(starts[0]), "trials": trials}

@@ -6,6 +6,7 @@ rank gets the rows of a few classes and solves its pairs alone, the smallest a b
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -29,6 +30,8 @@ from psvm_mpi.solver.route import EXACT, stages_asked
 from psvm_mpi.solver.solution import Solution, pack, unpack
 
 SMALL_PAIR_ROWS, SMALL_PAIR_BYTES = 20_000, 64 * 2**20
+# A pair with this share of all the work would keep the other ranks waiting, if it has so many rows.
+DOMINANT, SHARED_PAIR_ROWS = 0.25, 6000
 SMALL_PAIRS_PER_WAVE = 4  # what a rank takes at once, counted in the largest small pairs
 BAND_LOAD = 0.25  # of its rows: neighbouring tasks share bands
 LINEAR_CLASS = 512  # rows; the linear solver takes longer to start than SMO on smaller classes
@@ -74,7 +77,8 @@ class OneAgainstOne:
         limit = min(SMALL_PAIR_ROWS, SMALL_PAIR_BYTES / row_bytes)
         movable = job.comm.size == 1 or self.kernel.name != "precomputed"
         tasks = self._tasks(sizes, rows.width, movable)
-        limit = limit if movable else -1
+        dominant = max(SHARED_PAIR_ROWS, math.sqrt(DOMINANT * sum(t.load**2 for t in tasks)))
+        limit = min(limit, dominant) if movable else -1
         small = [task for task in tasks if task.banded or task.load <= limit]
         large = [task for task in tasks if not task.banded and task.load > limit]
 

@@ -14,6 +14,7 @@ from psvm_mpi.data import scales
 from psvm_mpi.data.examples import Examples
 from psvm_mpi.data.features import FeatureMap
 from psvm_mpi.data.moments import Moments
+from psvm_mpi.kernel.definitions import Kernel
 from psvm_mpi.kernel.gamma import automatic_gamma
 from psvm_mpi.options import Options
 
@@ -36,7 +37,9 @@ def fit_features(
     raw, moments = FeatureMap.fit(job, frame, columns, examples.label, examples.weights)
     dense = not is_sparse(frame.matrix)
     # A linear one-class model separates the rows from the origin, so they must not surround it.
-    centre = dense and not (one_class and options.kernel_type == "linear")
+    centre = np.full(len(raw.mean), dense and not (one_class and options.kernel_type == "linear"))
+    if Kernel(options.kernel_type).by_distance:  # which no shift changes, and zeros cost nothing
+        centre &= moments.nonzero > moments.rows / 2
 
     def gamma_of(X: Matrix) -> float:
         return automatic_gamma(job.comm, X, examples.weights, options.kernel_type)
