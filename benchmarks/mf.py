@@ -6,6 +6,7 @@ from typing import Any
 
 from benchmarks import mf_peers as peers
 from benchmarks import mf_trials as ours
+from benchmarks import release
 from benchmarks.harness import CORES, Comparison, Settings, Trial
 from benchmarks.mf_data import Data, fresh_shape, public_path
 
@@ -21,6 +22,8 @@ def comparisons(settings: Settings) -> Iterator[Comparison]:
         yield from _beside_surprise(settings)
     yield from _beside_implicit(settings, public)
     yield from _beside_itself(settings, public)
+    if public and settings.full:
+        yield from _beside_the_release(settings)
 
 
 def _public(settings: Settings, name: str) -> dict[str, Any]:
@@ -121,6 +124,23 @@ def _beside_implicit(settings: Settings, public: bool) -> Iterator[Comparison]:
             ("Fit bpr, no options", False),
         ):
             yield Comparison(work, name, _on_ranks(ours.bpr, data=data, shortest=shortest), [peer])
+
+
+def _beside_the_release(settings: Settings) -> Iterator[Comparison]:
+    small, middle, large = (
+        _public(settings, "ml-100k"),
+        _public(settings, "ml-1m"),
+        _generated(settings, 10),
+    )
+    fits = [(small, "SVD"), (large, "SVD"), *((middle, n) for n in ("SVD", "SVDpp", "NMF", "BPR"))]
+    for data, name, lists in [*((*fit, False) for fit in fits), (large, "SVD", True)]:
+        given = {"data": data, "name": name, "lists": lists}
+        now, then = (
+            Trial(system, release.recommender, given | {"released": system == release.RELEASE})
+            for system in ("lowrank-mpi", release.RELEASE)
+        )
+        work = "Top 10" if lists else name
+        yield Comparison("Beside the release", f"{work}, {data['name']}", now, [then])
 
 
 def _beside_itself(settings: Settings, public: bool) -> Iterator[Comparison]:

@@ -7,8 +7,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from benchmarks import svm_trials
 from benchmarks.harness import CORES, LIMIT, timed_command
+from benchmarks.mf_data import Data
 from benchmarks.svm_data import load
 
 RELEASE, RELEASE_COMMIT = "release 0.1.0", "0fbc696"
@@ -26,6 +29,24 @@ start = time.perf_counter()
 model.fit(X, y)
 if world.rank == 0:
     print(time.perf_counter() - start)
+"""
+RECOMMENDER = """
+import pickle, sys, time, mf_mpi
+from mpi4py.MPI import COMM_WORLD as world
+name, table = pickle.load(open(sys.argv[1], "rb"))
+first, stop = (len(table) * rank // world.size for rank in (world.rank, world.rank + 1))
+frame, times = mf_mpi.Frame.from_local(table[first:stop]), []
+for _ in range(4):
+    world.barrier()
+    start = time.perf_counter()
+    model = getattr(mf_mpi, name)(seed=1, n_epochs=20).fit(frame)
+    if len(sys.argv) > 2:
+        start = time.perf_counter()
+        model.recommend(n=10)
+    world.barrier()
+    times.append(time.perf_counter() - start)
+if world.rank == 0:
+    print(sorted(times[1:])[1])
 """
 
 
@@ -47,3 +68,13 @@ def fit(name: str, seed: int, scratch: str) -> svm_trials.Figures:
     if "stopped" in output:
         return {"seconds": float(limit), "finished": False}
     return {"seconds": float(output)}
+
+
+def recommender(released: bool, data: dict[str, Any], name: str, lists: bool) -> dict[str, Any]:
+    """Time 20 epochs on two ranks, or the lists of all users, by one script for both versions."""
+    source = Data(**data)
+    training, path = next(source.splits())[0], Path(source.scratch, "task")
+    table = pd.DataFrame(training.pairs, columns=["user", "item"]).assign(rating=training.ratings)
+    path.write_bytes(pickle.dumps((name, table)))
+    words = [*python(released, source.scratch), "-c", RECOMMENDER, path, *["lists"] * lists]
+    return {"seconds": float(timed_command(words, CORES)[1])}

@@ -8,7 +8,7 @@ from typing import Any
 from benchmarks import svm_trials as trials
 from benchmarks.harness import CORES, Comparison, Settings, Trial
 from benchmarks.svm_data import FASHION_MNIST
-from benchmarks.svm_trials import INTELEX, OURS, SKLEARN
+from benchmarks.svm_trials import DROP_IN, INTELEX, OURS, SKLEARN
 
 H2O_ROWS = {"a9a": 32_561, "ijcnn1-12": 39_992, "letter": 16_000}
 
@@ -21,7 +21,7 @@ def comparisons(settings: Settings) -> Iterator[Comparison]:
     def trial(system: str, name: str, function: Any = trials.fit, **more: Any) -> Trial:
         arguments = {"system": system, "name": name, "seed": settings.seed, **more}
         once = system == SKLEARN or (system != OURS and name in slow)
-        ranks = CORES * (system == OURS and function is not trials.predict)
+        ranks = CORES * (system in (OURS, DROP_IN) and function is not trials.predict)
         return Trial(system, function, arguments, ranks, repeats=1 if once else None)
 
     def versus(work: str, name: str, peers: list[str], *what: Any, **more: Any) -> Comparison:
@@ -35,6 +35,8 @@ def comparisons(settings: Settings) -> Iterator[Comparison]:
         yield versus("SVM prediction", name, [INTELEX], trials.predict)
     if public:
         yield versus("SVM, many classes", "letter, 26 classes", [INTELEX, SKLEARN])
+    for name in [*small, *["letter, 26 classes"] * public, "waves", "documents"]:
+        yield Comparison("SVC and SVR", name, trial(DROP_IN, name), [trial(OURS, name)])
     yield versus("SVM, regression", "waves", [INTELEX, SKLEARN])
     yield versus("SVM, sparse", "documents", [INTELEX, SKLEARN])
     for stage, product, title in (("icf", "gemm", "ICF"), ("gram", "syrk", "HᵀDH")):

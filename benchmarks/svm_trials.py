@@ -12,6 +12,7 @@ from benchmarks.harness import BIN, timed, timed_command
 from benchmarks.svm_data import Task, generated, load, svm_file
 
 OURS, INTELEX, SKLEARN, LIBLINEAR = "lowrank-mpi", "intelex", "scikit-learn", "LinearSVC"
+DROP_IN = "psvm_mpi.SVC"
 PEER_CACHE_MB = 4096
 Figures = dict[str, Any]
 
@@ -27,7 +28,9 @@ def estimator(system: str, task: Task, **options: Any) -> Any:
         options |= {"hyper_param" if name == "C" else name: v for name, v in given.items()}
         options = {"kernel_type": task.kernel, "gamma": task.gamma, "coef0": 1.0} | options
         return (PSVMClassifier, PSVMRegressor, PSVMOneClass)[kind](**options)
-    if system == INTELEX:
+    if system == DROP_IN:
+        import psvm_mpi as svm
+    elif system == INTELEX:
         from sklearnex import svm
     else:
         from sklearn import svm
@@ -42,9 +45,9 @@ def estimator(system: str, task: Task, **options: Any) -> Any:
 def fitted(system: str, task: Task, **options: Any) -> tuple[float, Any]:
     """Time a fit, after a small one that loads the system's code."""
     model = estimator(system, task, **options)
-    few = 3000 if system == OURS else 400  # ours has code that only a larger fit loads
+    few = 3000 if system in (OURS, DROP_IN) else 400  # ours has code that only a larger fit loads
     model.fit(task.X[:few], task.y[:few]).predict(task.X[:10])
-    if system == OURS:
+    if system in (OURS, DROP_IN):
         from lowrank_io.runtime.comm import world
 
         world().barrier()

@@ -1,8 +1,9 @@
 """The SVM's options: H2O's names and defaults, then LIBSVM's and scikit-learn's."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from lowrank_io.options import declared, option
 
@@ -165,6 +166,7 @@ class CommonOptions(RecordOptions, ColumnOptions, SolverOptions, KernelOptions):
 class Options(CommonOptions, OneClassOptions, RegressionOptions, ClassOptions, CostOptions):
     """Task"""
 
+    most_steps: ClassVar[float] = math.inf  # of the exact solver; only `max_iter` sets it
     task: str = option("classify", "What to learn", choices=("classify", "regress", "one-class"))
 
     def unused_by_task(self) -> set[str]:

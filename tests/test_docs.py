@@ -13,7 +13,7 @@ from tests.launch import ENVIRONMENT, ROOT, python
 # Pages that share a folder.
 TOURS = {
     "readme": ["README.md", "docs/svm-algorithms.md"],
-    "svm": ["docs/svm.md"],
+    "svm": ["docs/svm.md", "docs/coming-from.md"],
     "events": ["docs/recommender-events.md"],
     "recommender": ["docs/recommender.md", "docs/recommender-algorithms.md"],
 }

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lowrank_io.app import sections
 from lowrank_io.app.handlers import written
 from lowrank_io.app.page import Page, require_plots
 from lowrank_io.app.summary import Summary
@@ -86,7 +87,7 @@ def run(job: Job, arguments: Namespace) -> Summary:
             page.bars("Lists by how active the user is", lists[0], "items, at least", measure)
             page.bars("Lists by how popular the item is", lists[1], "users, at least", measure)
         if "tuning" in summary:
-            page.trials(summary["tuning"])
+            sections.trials(page, summary["tuning"])
         page.section("Learning")
         if summary.get("weight_trials"):
             _weight_trials(page, summary["weight_trials"])
@@ -95,7 +96,7 @@ def run(job: Job, arguments: Namespace) -> Summary:
         if model.factors.item_factors.shape[1] > 1 and len(model.items) > 2:
             _item_map(page, ids, factors, model.item_counts[popular])
         if "stages" in summary:
-            page.times(summary, ("partition", "weights", "descent"))
+            sections.times(page, summary, ("partition", "weights", "descent"))
         return [page.html()]
 
     write_text(job.comm, arguments.output, draw)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from lowrank_io.aligned import quoted
+from lowrank_io.app import sections
 from lowrank_io.app.describe import run_lines
 from lowrank_io.app.handlers import written
 from lowrank_io.app.page import GREY, Page, require_plots
@@ -61,9 +62,9 @@ def run(job: Job, arguments: Namespace) -> Summary:
         if columns:
             _importance(page, columns)
         if "tuning" in summary:
-            page.trials(summary["tuning"])
+            sections.trials(page, summary["tuning"])
         _solver(page, summary)
-        page.times(summary, ("route", "icf", "ipm", "linear", "refine", "pairs"))
+        sections.times(page, summary, ("route", "icf", "ipm", "linear", "refine", "pairs"))
         return [page.html()]
 
     write_text(job.comm, arguments.output, draw)

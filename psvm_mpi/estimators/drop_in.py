@@ -1,7 +1,7 @@
 """scikit-learn's SVC, SVR and OneClassSVM, with this solver in the place of LIBSVM.
 
 Parameters, input checks, errors and shapes are inherited. Only the methods through which those
-classes call LIBSVM are replaced, so everything here has LIBSVM's signs: a positive decision value
+classes call LIBSVM are replaced. Those take and give LIBSVM's signs: a positive decision value
 is a vote for the first class of a pair.
 """
 
@@ -15,7 +15,7 @@ from scipy import sparse
 from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import _check_sample_weight
+from sklearn.utils.validation import _check_sample_weight, _num_samples
 
 from lowrank_io.app.estimator import OnRanks
 from lowrank_io.arrays import Array
@@ -40,6 +40,7 @@ from psvm_mpi.training.training_set import TrainingSet
 KERNELS = {"rbf": "gaussian", "poly": "polynomial"}
 # scikit-learn allows an infinite C and a gamma of 0. These are as good.
 LARGEST_COST, LEAST_GAMMA = 1e10, 1e-300
+STEPS_PER_ITERATION = 30  # so that a `max_iter` which is enough for LIBSVM is enough here
 T = TypeVar("T", bound=type)
 
 
@@ -75,7 +76,7 @@ class _Solved(OnRanks, svm._base.BaseLibSVM):
         self._probA, self._probB = -lines[0], lines[1]
         self.fit_status_ = int(not solution.figures["converged"])
         if self.fit_status_:
-            advice = "Scale the columns, or lower C."
+            advice = "Scale the columns, lower C, or raise max_iter."
             warnings.warn(f"The solver stopped short of tol. {advice}", ConvergenceWarning, 3)
 
     _sparse_fit = _dense_fit
@@ -86,9 +87,7 @@ class _Solved(OnRanks, svm._base.BaseLibSVM):
         comm, classes, rows, block = job.comm, None, len(y), job.comm.block(len(y))
         if callable(self.kernel):
             with comm.agree_on_errors():
-                values = np.empty((0, rows))
-                if block.stop > block.start:
-                    values = _called(self.kernel, _safe_indexing(X, block), X, rows)
+                values = _called(self.kernel, _safe_indexing(X, block), X)
             frame = Frame.from_local(values, y[block], comm)
         else:
             frame = as_frame(comm, X, y)
@@ -102,10 +101,8 @@ class _Solved(OnRanks, svm._base.BaseLibSVM):
                     "Invalid input - all samples with positive weights belong to the same class."
                 )
             codes = np.arange(len(self.classes_))
-            classes, weights = (
-                Classes(codes, list(map(str, codes))),
-                weights * self.class_weight_[y],
-            )
+            classes = Classes(codes, list(map(str, codes)))
+            weights = weights * self.class_weight_[y]
         mine = own_weights(comm, weights)
         numbers = frame.first + np.arange(len(frame))
         examples = Examples(frame, None, classes, y[block], mine, [], numbers, rows)
@@ -125,14 +122,14 @@ class _Solved(OnRanks, svm._base.BaseLibSVM):
         )  # fmt: skip
         if kernel == "poly" and not self.degree:  # a constant
             options.gamma, options.degree, options.coef0 = LEAST_GAMMA, 1, 1.0
+        if self.max_iter >= 0:
+            options.most_steps = STEPS_PER_ITERATION * self.max_iter  # type: ignore[misc]
         return options
 
     def _adopt(self, comm: Comm, X: Any, data: TrainingSet, solution: Solution) -> None:
         examples, sign = data.examples, -1 if self.task == "classify" else 1
-        machine, support = (
-            data.machine(solution),
-            Support.of(comm, data.ids, examples.strata, solution),
-        )
+        machine = data.machine(solution)
+        support = Support.of(comm, data.ids, examples.strata, solution)
         self.support_ = support.gather(comm, examples.numbers).astype(np.int32)
         self._n_support = support.class_sizes.astype(np.int32)
         self.dual_coef_ = sign * data.target.spread * support.coefficients
@@ -152,7 +149,7 @@ class _Solved(OnRanks, svm._base.BaseLibSVM):
     def _compute_kernel(self, X: Any) -> Any:
         if not callable(self.kernel):
             return X
-        return _called(self.kernel, X, self._support_rows, len(self.support_))
+        return _called(self.kernel, X, self._support_rows)
 
     def _decide(self, X: Any, finish: Callable[[Array], Array]) -> Array:
         """`finish` gets the solver's own signs."""
@@ -220,11 +217,12 @@ class OneClassSVM(_Solved, svm.OneClassSVM):
         return np.where(decisions[:, 0] > 0, 1, -1)
 
 
-def _called(kernel: Callable[[Any, Any], Any], X: Any, points: Any, count: int) -> Array:
-    values = kernel(X, points)
+def _called(kernel: Callable[[Any, Any], Any], X: Any, points: Any) -> Array:
+    shape = _num_samples(X), _num_samples(points)
+    values = kernel(X, points) if min(shape) else np.empty(shape)
     values = np.asarray(values.toarray() if sparse.issparse(values) else values, float)
-    if values.ndim != 2 or values.shape[1] != count:
-        raise InputError(f"The kernel returned shape {values.shape} for {count:,} points.")
+    if values.shape != shape:
+        raise InputError(f"The kernel must return shape {shape}, not {values.shape}.")
     if not np.isfinite(values).all():
         raise InputError("The kernel returned values that are not finite.")
     return values

@@ -83,13 +83,14 @@ class Climb:
     scores: dict[Point, list[Figures]] = field(default_factory=dict)
 
     def run(self, starts: list[Point], widely: bool) -> None:
-        self._try(starts + self.lattice.around(starts[0], widely) * (len(starts) <= KEPT))
+        """Go on from the first of `starts` until no trial is clearly better."""
+        centre = starts[0]
         while True:
-            centre = self.ranked()[0] if len(starts) > KEPT else self._better_than(starts[0])
-            self._try(self.lattice.around(centre, widely))
-            if self._better_than(centre) == centre:
+            self.attempt([*starts, *self.lattice.around(centre, widely)])
+            best = self.ranked()[0]
+            if self._merit(best) <= self._merit(centre) + LEAST_GAIN:
                 return
-            starts = [self._better_than(centre)]
+            centre = best
 
     def ranked(self) -> list[Point]:
         return sorted(self.scores, key=self._merit, reverse=True)
@@ -100,17 +101,13 @@ class Climb:
     def _mean(self, point: Point) -> float:
         return search.mean_figures(self.scores[point])[self.metric]
 
-    def _better_than(self, point: Point) -> Point:
-        best = self.ranked()[0]
-        return best if self._merit(best) > self._merit(point) + LEAST_GAIN else point
-
     def _merit(self, point: Point) -> float:
         score = self._mean(point)
         if self.metric in search.LOWER_IS_BETTER:
             score = -math.log(score + 1e-300)
         return -math.inf if math.isnan(score) else score - BALANCING_GAIN * point.balanced
 
-    def _try(self, points: Iterable[Point]) -> None:
+    def attempt(self, points: Iterable[Point]) -> None:
         if new := sorted(set(points) - self.scores.keys()):
             runs = itertools.groupby(new, lambda point: point[:2])
             batches = [[self.lattice.trial(point) for point in run] for _, run in runs]
@@ -122,12 +119,16 @@ def climb(
 ) -> tuple[search.Trial, Figures]:
     """Return the best trial on all `rows`, and the search's summary. Collective."""
     samples = 1 + max(0, int(math.log(rows / LEAST_ROWS, GROWTH)))
-    starts, trials = lattice.first(), list[search.Trial]()
+    starts, trials = list[Point](), list[Figures]()
     for size in np.ceil(rows / GROWTH ** np.arange(samples)[::-1]).astype(int).tolist():
         stage = Climb(lattice, scoring, metric, size)
-        stage.run(
-            starts[: 1 if size == rows and trials else None], widely=size < rows or not trials
-        )
+        if not starts:
+            stage.attempt(lattice.first())
+            stage.run(stage.ranked(), widely=True)
+        elif size < rows:
+            stage.run(starts, widely=True)
+        else:
+            stage.run(starts[:1], widely=False)
         trials += [stage.record(point) for point in sorted(stage.scores)]
         starts = stage.ranked()[:KEPT]
     best, tuning = search.choose([lattice.trial(starts[0])], [stage.scores[starts[0]]], metric)

@@ -2,7 +2,6 @@
 
 import importlib.util
 import io
-import math
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,8 +12,6 @@ from typing import Any
 import numpy as np
 
 from lowrank_io.aligned import cell
-from lowrank_io.app.describe import is_best
-from lowrank_io.app.search import LOWER_IS_BETTER
 from lowrank_io.errors import InputError
 
 BLUE, ORANGE, GREY = "#2563a8", "#e08a2e", "#8b949e"
@@ -45,11 +42,9 @@ bdi { white-space: pre-wrap } .warning { border-left: .3rem solid #e08a2e; paddi
 .heat th:first-child { position: sticky; left: 0; background: #fff }
 .heat th:first-child bdi { max-width: 12rem }
 """
-MOST_RANKS_SHOWN = 16
 # A heat map is cut into parts that fit the page. Widths are in digits.
 MAP_WIDTH, WIDEST_HEADING, PADDING = 92, 12, 1.3
 RIGHT_TO_LEFT = re.compile(r"""(?<=['"])[^'"]*[\u0590-\u08ff\ufb1d-\ufefc][^'"]*(?=['"])""")
-WHOLE_STAGES = ("read", "search", "fit", "score")  # all other stages are parts of these
 
 
 def require_plots() -> None:
@@ -133,43 +128,6 @@ class Page:
             axes.barh(list(bars), list(bars.values()), 0.7)
             axes.invert_yaxis()
 
-    def trials(self, tuning: Mapping[str, Any]) -> None:
-        """Add the section on a search: a map for each number of rows, the most first."""
-        self.section("Tuning")
-        metric, sign = tuning["metric"], -1 if tuning["metric"] in LOWER_IS_BETTER else 1
-        across = next((name for name in tuning["best"] if name not in ("rows", metric)), None)
-        for size in sorted({trial.get("rows", 0) for trial in tuning["trials"]}, reverse=True):
-            table: dict[str, dict[Any, Any]] = {}
-            tried = [trial for trial in tuning["trials"] if trial.get("rows", 0) == size]
-            columns = list(dict.fromkeys(trial.get(across) for trial in tried))
-            if all(isinstance(value, int | float) for value in columns):
-                columns.sort()
-            best = None
-            for trial in tried:
-                others = (
-                    f"{name} {cell(value)}"
-                    for name, value in trial.items()
-                    if name not in ("rows", metric, across) and value is not None
-                )
-                table.setdefault(name := ", ".join(others), {})[trial.get(across)] = trial[metric]
-                if is_best(tuning, trial):
-                    best = list(table).index(name), columns.index(trial.get(across))
-            merit = sign * np.array(
-                [[row.get(c) for c in columns] for row in table.values()], float
-            )
-            levels = np.unique(merit[~np.isnan(merit)])  # so that ties get one shade
-            shades = np.where(
-                np.isnan(merit), 0, (1 + levels.searchsorted(merit)) / max(1, len(levels))
-            )
-            caption = f"Mean {metric}" + (f" on {size:,} rows" if size else "")
-            self.heat_map(
-                caption + "; darker is better" + ("; ★ was chosen" if best else ""),
-                [across or "", *columns],
-                [[name, *(row.get(c, "") for c in columns)] for name, row in table.items()],
-                shades**2,
-                best,
-            )
-
     @contextmanager
     def chart(self, caption: str, x: str, y: str, log: bool = False) -> Iterator[Any]:
         """Yield matplotlib axes to draw on."""
@@ -194,36 +152,6 @@ class Page:
                 svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
             )
         self._figure(caption, "<svg" + svg.getvalue().partition("<svg")[2])
-
-    def times(self, usage: Mapping[str, Any], shown: Sequence[str]) -> None:
-        """Add the section on where the time went, from `Job.usage`, with the stages `shown`."""
-        self.section("Time")
-        seconds, stages = usage["seconds"], usage["stages"]
-        parts = {name: seconds[name] for name in WHOLE_STAGES if seconds.get(name)}
-        parts["other"] = max(0.0, seconds["total"] - sum(parts.values()))
-        lines = [*parts.items(), ("total", sum(parts.values()))]
-        self.facts([(name, f"{time:,.2f}") for name, time in lines], "Seconds")
-        self.paragraph("")
-
-        def bars(axes: Any, names: Sequence[str], costs: Any) -> None:
-            seconds, waiting = np.transpose(costs)
-            axes.barh(names, seconds - waiting, 0.6, label="computing")
-            axes.barh(names, waiting, 0.6, left=seconds - waiting, label="waiting for other ranks")
-            axes.set_ylim(max(3, len(names)) - 0.5, -0.5)
-
-        costs = {
-            name: np.array([(cost["seconds"], cost["waiting"]) for cost in ranks])
-            for name, ranks in stages.items()
-        }
-        names = [name for name in shown if name in costs]
-        with self.chart("Stages of all fits, mean of the ranks", "seconds", "") as axes:
-            bars(axes, names, [costs[name].mean(axis=0) for name in names])
-        whole = np.sum([costs[name] for name in WHOLE_STAGES if name in costs], 0)
-        step = math.ceil(len(whole) / MOST_RANKS_SHOWN)
-        groups = [range(len(whole))[first : first + step] for first in range(0, len(whole), step)]
-        with self.chart("By rank", "seconds", "") as axes:
-            labels = [f"rank {g[0]}" if len(g) == 1 else f"{g[0]}–{g[-1]}" for g in groups]
-            bars(axes, labels, [whole[g].mean(axis=0) for g in groups])
 
     def html(self) -> str:
         sections = "\n".join(

@@ -98,12 +98,12 @@ def choose(trials: list[Trial], scores: list[list[Figures]], metric: str) -> tup
     if not (defined := [mean for mean in means if not math.isnan(mean)]):
         raise InputError(f"{metric} is undefined in every fold. Use fewer folds.")
     score = (min if metric in LOWER_IS_BETTER else max)(defined)
-    best = trials[means.index(score)]
+    best, figures = trials[means.index(score)], mean_figures(scores[means.index(score)])
     return best, {
         "metric": metric,
         "folds": len(scores[0]),
         "best": best | {metric: score},
         "score": score,
-        "scores": mean_figures(scores[means.index(score)]),
+        "scores": {name: mean for name, mean in figures.items() if isinstance(mean, int | float)},
         "trials": [trial | {metric: mean} for trial, mean in zip(trials, means, strict=True)],
     }

@@ -1,5 +1,6 @@
 """How much memory a rank may use, and how much it has used."""
 
+import ctypes
 import os
 import re
 import resource
@@ -77,3 +78,9 @@ def keep_freed_memory(size: int) -> None:
     Freeing one such block raises its thresholds: see M_MMAP_THRESHOLD in mallopt(3).
     """
     bytes(size)
+
+
+def return_freed_memory() -> None:
+    """Give the system the gaps that freed arrays have left in glibc's heap."""
+    with suppress(AttributeError):  # another C library
+        ctypes.CDLL(None).malloc_trim(0)

@@ -9,6 +9,7 @@ import numpy as np
 from lowrank_io.arrays import Array
 from lowrank_io.job import Job
 from lowrank_io.runtime.keyed_random import hashed
+from lowrank_io.runtime.memory import return_freed_memory
 from mf_mpi.data.by_user import History
 from mf_mpi.data.scale import Scale
 from mf_mpi.dsgd.grid import END, HELD, START, Grid, build_grid
@@ -23,6 +24,7 @@ from mf_mpi.streams import Stream
 # The arguments of every compiled loop; see mf_mpi.dsgd.loops.
 Common: TypeAlias = tuple[Array, Array, Array, Array, Array, Array, Array, bool, tuple[int, ...]]
 
+LARGE_ROWS_BYTES = 2**24
 FEW_RATINGS = 25  # a row with so many starts at half the length
 
 
@@ -41,6 +43,8 @@ class Rule(ABC):
         self.job, self.problem, self.options = job, problem, options
         self.users = new_rows(len(problem.user_counts), options.n_factors)
         self.items = new_rows(len(problem.item_counts), options.n_factors)
+        if self.users.nbytes + self.items.nbytes > LARGE_ROWS_BYTES:
+            return_freed_memory()  # of reading and sorting, before these rows are filled
         # All that training changes. An array named user… has this rank's users; others its slots.
         self.state = {"users": self.users, "items": self.items}
 

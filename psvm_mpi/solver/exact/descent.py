@@ -61,6 +61,7 @@ class Refinement:
         tolerance: float,
         local: bool = False,
         rough: bool = False,
+        most_steps: float = np.inf,
     ) -> None:
         """`local` says that the rows are in order of locality, and that far ones may be skipped;
         `rough`, that float32 is good enough for a working set."""
@@ -72,6 +73,7 @@ class Refinement:
         self._bias = 0.0  # the latest guess
         self.gap, self.rounds, self.steps = np.inf, 0, 0
         self._report: Report = lambda _: None
+        self._most_steps = min(most_steps, max(MOST_STEPS, MOST_STEPS_PER_ROW * self._all.size))
         self._most_sets = max(comm.sum(matrix.threads.count), NEIGHBOURHOODS)
         self._workers = Workers(comm, problem.epsilon, local, rough, self._work)
         self._all_costs, self._travelled = comm.sum(problem.cost.sum()), 0.0
@@ -229,5 +231,4 @@ class Refinement:
             self._report(self)
 
     def _given_up(self) -> bool:
-        spent = max(self.steps, self.rounds * choice.WORKING_SET)
-        return spent > max(MOST_STEPS, MOST_STEPS_PER_ROW * self._all.size)
+        return max(self.steps, self.rounds * choice.WORKING_SET) > self._most_steps

@@ -120,5 +120,14 @@ class Refiner:
     def _refinement(
         self, matrix: KernelMatrix, problem: Problem, cache_bytes: int, rough: bool = False
     ) -> Refinement:
-        tolerance, local = self._plan.options.tol, self._arrangement.local
-        return Refinement(self._job.comm, matrix, problem, cache_bytes, tolerance, local, rough)
+        options, local = self._plan.options, self._arrangement.local
+        return Refinement(
+            self._job.comm,
+            matrix,
+            problem,
+            cache_bytes,
+            options.tol,
+            local,
+            rough,
+            options.most_steps,
+        )

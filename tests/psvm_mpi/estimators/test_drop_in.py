@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn import svm
 from sklearn.base import clone
 from sklearn.ensemble import BaggingClassifier
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import RFE
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -141,6 +142,12 @@ def test_the_classifiers_parameters(parameters):
     ours, theirs = (m.fit(CLUSTERS, LETTERS) for m in both("SVC", tol=1e-6, **parameters))
     assert_alike(ours, theirs, 2 * NEW)
     assert (ours.class_weight_ == theirs.class_weight_).all()
+
+
+def test_max_iter_ends_a_hard_fit():
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        model = psvm_mpi.SVC(C=1e4, max_iter=50).fit(*two_classes(3000, noise=1))
+    assert model.fit_status_ == 1
 
 
 @pytest.mark.parametrize("parameters", [{"gamma": 0.0}, {"kernel": "poly", "degree": 0}])
