@@ -219,7 +219,7 @@ class OneClassSVM(_Solved, svm.OneClassSVM):
 
 def _called(kernel: Callable[[Any, Any], Any], X: Any, points: Any) -> Array:
     shape = _num_samples(X), _num_samples(points)
-    values = kernel(X, points) if min(shape) else np.empty(shape)
+    values: Any = kernel(X, points) if min(shape) else np.empty(shape)
     values = np.asarray(values.toarray() if sparse.issparse(values) else values, float)
     if values.shape != shape:
         raise InputError(f"The kernel must return shape {shape}, not {values.shape}.")

@@ -18,7 +18,7 @@ from psvm_mpi.kernel.definitions import Kernel
 from psvm_mpi.kernel.gamma import automatic_gamma
 from psvm_mpi.options import Options
 
-GAMMA_FACTORS = (0.25, 1.0, 4.0)  # on the automatic gamma: what `tune` tries
+GAMMA_FACTORS = (0.25, 1.0, 4.0)  # on the automatic gamma: what `tune` tries first
 ROUNDING = 2e-3  # of a gamma that was printed with four digits
 # A gamma that is UNSUITED times off even for the scaled columns keeps LIBSVM's and H2O's meaning,
 # unless it is DOUBT times further off for the raw ones.
@@ -102,7 +102,10 @@ def _suits_raw(gamma: float, for_raw: float, for_scaled: float, dense: bool) -> 
 
     One that `train` or `tune` would print for the scaled columns is always meant for those.
     """
-    if any(math.isclose(gamma, f * for_scaled, rel_tol=ROUNDING) for f in GAMMA_FACTORS):
+    # A round number or a power of two may be one of the further doublings by chance.
+    usual = float(f"{gamma:.2g}") == gamma or math.log2(gamma).is_integer()
+    factors = GAMMA_FACTORS if usual else [2.0 ** round(math.log2(gamma / for_scaled))]
+    if any(math.isclose(gamma, f * for_scaled, rel_tol=ROUNDING) for f in factors):
         return False
     from_raw, from_scaled = (max(gamma / g, g / gamma) for g in (for_raw, for_scaled))
     if not dense and from_raw <= max(GAMMA_FACTORS):  # scaling would blow up the rare columns

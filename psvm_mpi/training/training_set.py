@@ -11,6 +11,7 @@ import numpy as np
 from lowrank_io.arrays import Array, Matrix
 from lowrank_io.errors import InputError
 from lowrank_io.job import Job
+from lowrank_io.reading.pieces import REMEDY
 from lowrank_io.storage.checkpoint import Checkpoint
 from lowrank_io.storage.hdf5 import Tree
 from lowrank_io.table.frame import Frame
@@ -35,6 +36,7 @@ from psvm_mpi.training.one_vs_one import OneAgainstOne, Targets
 from psvm_mpi.training.scaling import fit_features
 
 CALIBRATION_FOLDS = 5
+SETUP_BYTES_PER_ROW = 100  # until a route is chosen, which then asks for its own memory
 EPSILON = 0.1  # the automatic one, in spreads of the target
 
 
@@ -105,6 +107,9 @@ class TrainingSet:
         self, job: Job, hyper_params: list[float], checkpoint: Checkpoint
     ) -> list[tuple[Solution, Array | None]]:
         """Return the solution at each C, and its sigmoids if it is calibrated."""
+        values = self.X if isinstance(self.X, np.ndarray) else self.X.data
+        need = SETUP_BYTES_PER_ROW * self.X.shape[0] + values.nbytes
+        job.require_more(need, f"Training on {self.examples.frame.nrows:,} rows", REMEDY)
         costs = [cost / self.target.spread for cost in hyper_params]
         table = Targets(self.ids, self.examples.y, self.examples.costs(self.options))
         kernel, rows = self._prepare(job, table, costs)

@@ -153,6 +153,6 @@ def test_a_large_cost_is_drafted_in_float32_and_finished_in_float64():
     X, y = two_classes(4000, noise=0.1)
     ours = PSVMClassifier(hyper_param=1000, gamma=0.2, seed=0).fit(X[:2300], y[:2300])
     machine, beta = ours.model_.machine, np.zeros(2300)
-    beta[np.isin(X[:2300, 0], machine.points[:, 0])] = machine.coefficients[0]
+    beta[machine.numbers] = machine.coefficients[0]
     problem = for_task(Options(), y[:2300] > 0, np.full(2300, 1000.0))
     assert_optimal(dense_kernel(machine.kernel, X[:2300], X[:2300]), problem, beta, 1.0001e-3)

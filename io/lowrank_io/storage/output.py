@@ -211,7 +211,8 @@ def _write_hdf5(comm: Comm, blocks: Iterable[Block], path: PathLike, room: float
         held.append(block)
         if (room := room - HDF5_COPIES * sum(values.nbytes for values in block.values())) < 0:
             raise InputError(
-                f"{path} does not fit in memory. Write .csv or .parquet, which are streamed."
+                f"{path} does not fit in memory (--memory). Write .csv or .parquet, which are "
+                "streamed."
             )
 
     empty = _consume(comm, blocks, hold, path)

@@ -25,12 +25,13 @@ def test_summaries_have_one_layout_in_any_environment(tmp_path, name):
     env = C_LOCALE | {"NUMBA_DISABLE_JIT": "1"}
     shown = run("train", *data, "--model", "größe.h5", "--threads", 1, cwd=tmp_path, env=env).stdout
     lines = dict(line.split("  ", 1) for line in shown.split("\n\n")[0].splitlines())
-    assert [*lines][:2] == ["Data", "Model"]
+    assert [*lines][:2] == ["Learned", "Quality"]
     assert [*lines][-4:] == ["Seconds", "Ranks", "Reproduce with", "Saved"]
     assert "1 rank × 1 thread," in lines["Ranks"] and "--seed 0" in lines["Reproduce with"]
     assert lines["Saved"].strip() == "größe.h5" and (tmp_path / "größe.h5").exists()
     folds = run("cv", *data, "--folds", 2).stdout.splitlines()
-    assert [line.split()[0] for line in folds[:5]] == ["fold", "1", "2", "mean", "Seed:"]
+    assert " alone gets " in folds[0]
+    assert [line.split()[0] for line in folds[2:7]] == ["fold", "1", "2", "mean", "Seed:"]
 
 
 @pytest.mark.parametrize(

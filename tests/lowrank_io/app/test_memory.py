@@ -42,7 +42,7 @@ LINES = {
         "train ratings.csv --model out.h5 --n-factors 4096",
         "cv ratings.csv --n-factors 4096",
         "tune ratings.csv --model out.h5 --grid n_factors=4096",
-        "recommend mf.h5 --top 2000 --output out.h5",
+        "recommend mf.h5 --top 2000 --output out.parquet",
         "similar mf.h5 --top 2000 --output out.h5",
         "evaluate mf.h5 later.csv --top 2000",
         "predict mf.h5 pairs.h5 --output out.h5",

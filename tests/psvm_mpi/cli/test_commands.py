@@ -58,7 +58,7 @@ def test_cv_and_tune_agree_across_rank_counts(table, tmp_path):
     common = [table, "--y", "label", "--seed", 1, "--folds", 3]
     tuned = psvm.json("tune", *common, "--model", tmp_path / "m.h5", ranks=2)
     trials, best = tuned["tuning"]["trials"], tuned["tuning"]["best"]
-    assert len(trials) == 12 and best["auc"] == max(trial["auc"] for trial in trials)
+    assert len(trials) >= 12 and best["auc"] == max(trial["auc"] for trial in trials)
     assert (tuned["hyper_param"], tuned["gamma"]) == (best["hyper_param"], best["gamma"])
     cv = psvm.json("cv", *common, "-C", best["hyper_param"], "--gamma", best["gamma"])
     assert cv["auc"] == pytest.approx(best["auc"], abs=1e-3)
@@ -144,7 +144,7 @@ def test_svm_predict_scores_an_exported_model_identically(comm, tmp_path, svm, A
 def test_export_says_what_libsvm_cannot_express(tmp_path):
     words = ["export", tmp_path / "m.h5", "--format", "libsvm", "--output", tmp_path / "out"]
     PSVMClassifier(kernel_type="laplacian").fit(X, y).save(words[1])
-    assert "no laplacian kernel" in psvm.refusal(*words)
+    assert "laplacian kernel cannot be exported" in psvm.refusal(*words)
     PSVMClassifier().fit(X, np.where(y > 0, "a", "b")).save(words[1])
     assert "--relabel" in psvm.refusal(*words)
     PSVMClassifier(kernel_type="polynomial").fit(sparse.csr_array(WITH_TIME), y).save(words[1])
@@ -159,4 +159,4 @@ def test_a_model_of_format_1_still_opens():
     svm, rows = load(fixtures / "model.h5"), pd.read_csv(fixtures / "rows.csv")
     np.testing.assert_allclose(svm.predict_proba(rows), rows.filter(like="p_"), atol=1e-5)
     assert svm.predict(rows).tolist() == rows["predicted"].tolist()
-    assert "Support vectors" in svm.summary()
+    assert "Support vectors" in svm.summary(verbose=True)

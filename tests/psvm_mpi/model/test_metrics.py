@@ -51,6 +51,7 @@ def test_regression_metrics(comm):
         "rmse": reference.root_mean_squared_error(actual, said),
         "mae": reference.mean_absolute_error(actual, said),
         "r2": reference.r2_score(actual, said),
+        "mean_rmse": actual.std(),
     })  # fmt: skip
 
 

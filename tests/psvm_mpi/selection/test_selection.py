@@ -97,7 +97,10 @@ def test_a_sample_keeps_a_rare_class(job):
 
 def test_a_timestamp_gives_its_hour_and_weekday(folder):
     when = pd.Timestamp("2025-01-01") + pd.to_timedelta(rng.integers(500_000, size=700), unit="m")
-    table, open_now = pd.DataFrame({"when": when}), (when.dayofweek < 5) & (abs(when.hour - 13) < 6)
+    table, open_now = (
+        pd.DataFrame({"when": when}),
+        (when.day_of_week < 5) & (abs(when.hour - 13) < 6),
+    )
     PSVMClassifier(hyper_param=10).fit(table[:500], open_now[:500]).save(folder / "m.h5")
     model = load(folder / "m.h5")
     assert model.score(table[500:], open_now[500:]) > 0.93

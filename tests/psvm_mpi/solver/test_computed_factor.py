@@ -97,7 +97,7 @@ def test_weighted_classes_are_near_libsvms():
     assert ours.summary_["converged"] and ours.summary_["route"] == "low-rank alone"
     score = ours.summary_["held_out"]
     assert score["accuracy"] == pytest.approx(ours.score(X[5000:], y[5000:]), abs=0.04)
-    assert "Held out" in ours.summary() and 400 < score["rows"] < 600
+    assert "that a trial held out" in ours.summary() and 400 < score["rows"] < 600
 
 
 def test_regression_is_near_libsvms():

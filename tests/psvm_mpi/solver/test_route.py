@@ -46,7 +46,8 @@ def test_the_route_of_the_data_that_a_sample_stands_for(
 
 def test_a_small_problem_runs_no_other_stage():
     svm = PSVMClassifier().fit(X, y)
-    assert svm.summary_["route"] == EXACT and EXACT in svm.summary()
+    assert svm.summary_["route"] == EXACT and EXACT in svm.summary(verbose=True)
+    assert EXACT not in svm.summary()
     assert not svm.summary_["stages"].keys() & {"route", "icf", "ipm"}
 
 
