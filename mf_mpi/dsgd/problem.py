@@ -35,7 +35,7 @@ class Problem:
         self.user_counts = history.user_counts().astype(np.float64)
         self.item_counts = item_counts[self.columns.own].astype(np.float64)
         self.ratings, self.sparsity = int(item_counts.sum()), sparsity(history, item_counts)
-        self.rotation = Rotation(job, history.blocks, self.ratings)
+        self.rotation = Rotation(job, history.blocks, self.ratings, len(item_counts))
         held = np.clip(HELD_SHARE * self.ratings, *HELD_RATINGS)
         enough = hold_out and self.ratings >= FEWEST_TO_HOLD_OUT
         self.held_share = min(float(held) / self.ratings, MOST_HELD_SHARE) if enough else 0.0

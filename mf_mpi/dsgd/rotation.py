@@ -11,7 +11,8 @@ the same positions. With W workers a pass has W + 1 phases:
     phases 1 … W−1  each other bundle, whole, as it arrives from the next worker
     phase W         its own bundle again, the cells below the diagonal
 
-On several ranks a bundle is worked in two halves, and one travels while the other is in hand.
+With many items on several ranks, a bundle is worked in two halves, and one travels while the other
+is in hand.
 Communication: a rank receives its first bundles from the ranks that keep their columns, passes one
 bundle a phase to its neighbour, and sends the last ones back.
 """
@@ -35,10 +36,13 @@ Work: TypeAlias = Callable[[Array, Array, Array, Array], None]
 
 # With less work than this in a phase, waking a thread costs more than it saves.
 RATINGS_PER_PHASE = 10_000
+# Fewer items travel in less time than it takes to visit the users once more for a second half.
+HALVES_FROM_ITEMS = 2**15
+GATHERED_BYTES = 2**23  # items that fit are gathered for a pass that changes nothing
 
 
 class Rotation:
-    def __init__(self, job: Job, blocks: int, ratings: int) -> None:
+    def __init__(self, job: Job, blocks: int, ratings: int, items: int) -> None:
         """Plan passes over a grid that holds `ratings` in all. Collective."""
         self._job = job
         comm = job.comm
@@ -46,13 +50,20 @@ class Rotation:
         self._threads = max(1, min(comm.min(job.threads.count), worthwhile))
         ranks = _parts(range(blocks), comm.size)
         self._bundles = [bundle for rows in ranks for bundle in _parts(rows, self._threads)]
-        self._halves = [_parts(bundle, min(2, comm.size)) for bundle in self._bundles]
+        self._split = 2 if comm.size > 1 and items >= HALVES_FROM_ITEMS else 1
+        self._halves = [_parts(bundle, self._split) for bundle in self._bundles]
         self._workers = range(comm.rank * self._threads, (comm.rank + 1) * self._threads)
         self._own, self._room = ranks[comm.rank], np.empty((0, 0), np.float32)
         self.steps = [
             [self._cells(worker, phase, half) for worker in self._workers]
             for phase in range(len(self._bundles) + 1)
-            for half in range(min(2, comm.size))
+            for half in range(self._split)
+        ]
+        self._all_at_once = [
+            [
+                tuple(map(np.concatenate, zip(*cells, strict=True)))
+                for cells in zip(*self.steps, strict=True)
+            ]
         ]
 
     def run(self, columns: Columns, order: Array, items: Array, work: Work, changes: bool) -> None:
@@ -60,16 +71,24 @@ class Rotation:
 
         `items` has a row for each of this rank's slots, and gets what the work `changes`.
         """
-        ring = self._ring(columns, order, items) if self._job.comm.size > 1 else None
-        rows, shifts = (ring.room, ring.shifts) if ring else (items, np.zeros(len(order), int))
-        for step, cells in enumerate(self.steps):
+        comm, ring = self._job.comm, None
+        steps: list[list[Any]] = self.steps
+        rows, shifts = items, np.zeros(len(order), int)
+        if not changes and len(columns.slots) * items.shape[1] * items.itemsize <= GATHERED_BYTES:
+            rows, steps = comm.concatenate(items, np.diff(columns.bounds)), self._all_at_once
+        elif comm.size > 1:
+            ring = self._ring(columns, order, items)
+            rows, shifts = ring.room, ring.shifts
+        for step, cells in enumerate(steps):
             self._job.threads.map(lambda c: work(c[0], order[c[1]], rows, shifts[c[1]]), cells)
             if ring:
                 ring.wait()
-                phase, half = divmod(step, 2)
+                phase, half = divmod(step, self._split)
                 if phase < len(self._bundles):
                     ends = self._workers.start, self._workers.stop
                     ring.shift(half, *(self._half(worker, phase, half) for worker in ends))
+                if self._split == 1:
+                    ring.wait()
         if ring and changes:
             ring.hand_back()
 
@@ -84,7 +103,7 @@ class Rotation:
         if len(self._room) < (rows := size * (len(halves) + 1)):
             self.release()
             self._room = aligned_rows(rows + rows // 16, items.shape[1])
-        return _Ring(self._job.comm, columns, order, items, self._room, size, halves)
+        return _Ring(self._job.comm, columns, order, items, self._room, size, halves, self._split)
 
     def _half(self, worker: int, phase: int, half: int) -> range:
         return self._halves[(worker + phase) % len(self._bundles)][half]
@@ -110,15 +129,17 @@ class _Ring:
 
     def __init__(
         self, comm: Comm, columns: Columns, order: Array, items: Array, room: Array, size: int,
-        halves: list[range],
+        halves: list[range], split: int,
     ) -> None:  # fmt: skip
-        """Receive the first `halves`."""
+        """Receive the first `halves`. A worker has `split` of them: two, or one whole bundle."""
         self._comm, self._order, self._items, self.room = comm, order, items, room
         self._slots, self._first_slot = columns.starts[order], columns.bounds[comm.rank]
         self._starts = offsets(np.diff(columns.starts)[order])
         self.shifts = np.zeros(len(order), int)  # by position
         # Where each worker's first half starts in the room, and each one's second.
-        self._held = [deque(size * n for n in range(half, len(halves), 2)) for half in (0, 1)]
+        self._held = [
+            deque(size * n for n in range(half, len(halves), split)) for half in range(split)
+        ]
         self._spare = size * len(halves)
         for number, positions in enumerate(halves):
             self._place(positions, size * number)

@@ -58,10 +58,11 @@ def test_each_rating_is_in_one_cell_of_its_row_and_column(job, seed):
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
 @pytest.mark.parametrize("blocks", [1, 2, 5, 12, 13])
-def test_an_epoch_visits_each_cell_once_in_ring_order(job, blocks, threads):
+@pytest.mark.parametrize("items", [10, 10**6])
+def test_an_epoch_visits_each_cell_once_in_ring_order(job, blocks, threads, items):
     """Each column carries the list of the rows that it has met."""
     job = dataclasses.replace(job, threads=Threads(threads))
-    rotation, own = Rotation(job, blocks, ratings=10**9), job.comm.block(blocks)
+    rotation, own = Rotation(job, blocks, 10**9, items), job.comm.block(blocks)
     order = np.random.default_rng(blocks).permutation(blocks)
     columns, visited = Columns(job.comm, np.arange(blocks), blocks), {}
     met = np.full((len(columns.own), blocks), -1, np.float32)
@@ -76,6 +77,15 @@ def test_an_epoch_visits_each_cell_once_in_ring_order(job, blocks, threads):
     ring = np.arange(blocks)
     assert np.array_equal(met[order], (ring[:, None] - ring) % blocks)
     assert visited == {row: list(np.roll(order, -row)) for row in ring[own]}
+    seen = []
+    own_rows = columns.own[:, None].astype(np.float32)
+
+    def look(rows, columns, held, shifts):
+        assert np.array_equal(held[columns + shifts, 0], columns)
+        seen.extend(zip(rows, columns, strict=True))
+
+    rotation.run(columns, order, own_rows, look, changes=False)
+    assert len(seen) == len(set(seen)) == blocks * len(ring[own])
     for phase in rotation.steps:
         mine = [(set(rows + own.start), set(positions)) for rows, positions in phase]
         for sets in zip(*(w for rank in job.comm.allgather(mine) for w in rank), strict=True):
