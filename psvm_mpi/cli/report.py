@@ -107,7 +107,7 @@ def _confusions(page: Page, figures: Figures, classes: list[str]) -> None:
     counts = np.array(figures["confusion_matrix"])
     rows = [[name, *row] for name, row in zip(classes, counts.tolist(), strict=True)]
     shares = counts / np.maximum(1, counts.sum(axis=1, keepdims=True))
-    page.heat_map("Confusion matrix", ["actual \\ predicted", *classes], rows, shares)
+    page.heat_map("Confusion matrix: actual down, predicted across", ["", *classes], rows, shares)
 
 
 def _importance(page: Page, figures: Figures) -> None:

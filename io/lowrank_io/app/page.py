@@ -43,7 +43,7 @@ bdi { white-space: pre-wrap } .warning { border-left: .3rem solid #e08a2e; paddi
 .heat th:first-child bdi { max-width: 12rem }
 """
 # A heat map is cut into parts that fit the page. Widths are in digits.
-MAP_WIDTH, WIDEST_HEADING, PADDING = 92, 12, 1.3
+MAP_WIDTH, WIDEST_NAME, WIDEST_HEADING, PADDING = 118, 24, 12, 1.3
 RIGHT_TO_LEFT = re.compile(r"""(?<=['"])[^'"]*[\u0590-\u08ff\ufb1d-\ufefc][^'"]*(?=['"])""")
 
 
@@ -108,12 +108,12 @@ class Page:
             return f'<td style="{style}">{value}'
 
         parts: list[list[int]] = []
-        room = 0.0
+        room, names = 0.0, max(_width(line[0]) for line in [columns, *rows])
         for column, name in enumerate(columns[1:]):
             cells = max(_width(row[column + 1]) for row in rows) + 3 * bool(best)
             if (width := PADDING + max(cells, min(WIDEST_HEADING, _width(name)))) > room:
                 parts.append([])
-                room = MAP_WIDTH
+                room = MAP_WIDTH - min(names, WIDEST_NAME) - PADDING
             parts[-1].append(column)
             room -= width
         for part in parts:
