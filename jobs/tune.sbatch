@@ -1,5 +1,5 @@
 #!/bin/bash
-# Search a grid of SVM options, and train the best.
+# Search for the best SVM options, and train with them.
 #SBATCH --job-name=tune
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=4

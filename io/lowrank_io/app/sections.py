@@ -50,7 +50,7 @@ def times(page: Page, usage: Mapping[str, Any], shown: Sequence[str]) -> None:
     page.section("Time")
     seconds, stages = usage["seconds"], usage["stages"]
     parts = {name: seconds[name] for name in WHOLE_STAGES if seconds.get(name)}
-    parts["other"] = max(0.0, seconds["total"] - sum(parts.values()))
+    parts["other"] = max(0.0, seconds.get("total", 0) - sum(parts.values()))
     lines = [*parts.items(), ("total", sum(parts.values()))]
     page.facts([(name, f"{time:,.2f}") for name, time in lines], "Seconds")
     page.paragraph("")
