@@ -2,8 +2,8 @@ import pytest
 
 from tests.launch import run_distributed_tests
 
-# Three ranks run all distributed tests, and so do two in `make test-cluster`. Each count takes
-# minutes on two cores, so the others run what must not depend on it.
+# Three ranks run all distributed tests, and so do two in `make test-cluster`. Four take
+# minutes on two cores, so they run what must not depend on the rank count.
 SAME_ON_ANY_RANKS = [
     "tests/lowrank_io/runtime",
     "tests/lowrank_io/storage",
@@ -16,9 +16,7 @@ SAME_ON_ANY_RANKS = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("ranks", "paths"), [(2, SAME_ON_ANY_RANKS), (3, []), (4, SAME_ON_ANY_RANKS)]
-)
+@pytest.mark.parametrize(("ranks", "paths"), [(3, []), (4, SAME_ON_ANY_RANKS)])
 def test_distributed_tests_pass(ranks, paths):
     """The outer run has covered one rank."""
     run_distributed_tests(ranks, *paths)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import subprocess
 import sys
 import time
@@ -141,9 +140,9 @@ def test_a_folder_that_the_nodes_do_not_share_is_refused(site):
 @pytest.mark.parametrize("step", ["--nodes=1 --ntasks=1", "--nodes=2 --ntasks=4 --pty"])
 def test_a_plain_command_in_a_step_runs_alone(site, step, library):
     command = f"{sys.executable} -m mf_mpi train ratings.h5 --model plain.h5 --n-epochs 2; exit"
-    line = f"srun --mpi=none {step} bash -c {shlex.quote(command)}"
+    line = f"srun --mpi=none {step} bash --norc"  # which gets the command as if it were typed
     in_a_terminal = "script", "--quiet", "--return", "--command", line, "/dev/null"
-    output = slurm(*in_a_terminal, cwd=site, env=os.environ | library, stdin=subprocess.DEVNULL)
+    output = slurm(*in_a_terminal, cwd=site, env=os.environ | library, input=f"{command}\n")
     assert output.count("1 rank ×") == 1, output
 
 
