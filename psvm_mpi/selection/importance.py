@@ -44,13 +44,12 @@ def importance(
     shuffles = min(MOST_SHUFFLES, math.ceil(SAMPLE_ROWS / len(y))) if len(y) == frame.nrows else 1
     scores = model.scores(job, X)
 
-    def measure(X: Matrix) -> float:
-        found = model.scores(job, X)
+    def measure(found: Array) -> float:
         if metric == CHANGE:
             return float(abs(found - scores).mean())
         return model.metrics(Comm(), y, found)[metric]
 
-    if math.isnan(whole := measure(X)):
+    if math.isnan(whole := measure(scores)):
         raise InputError(f"{metric} is undefined: the rows scored are all of one class.")
     orders = [
         uniform(np.arange(len(y)), options.seed, SHUFFLE_STREAM, k).argsort()
@@ -61,7 +60,7 @@ def importance(
     with job.stage("importance", "Shuffling columns") as advance:
         for done, column in enumerate(mine):
             outputs = np.flatnonzero(inputs == column)
-            found[done] = [measure(_shuffled(X, outputs, order)) for order in orders]
+            found[done] = [measure(model.scores(job, _shuffled(X, outputs, o))) for o in orders]
             advance((done + 1) / len(mine))
     sign = 1 if metric in (CHANGE, *search.LOWER_IS_BETTER) else -1
     losses, names = sign * (job.comm.concatenate(found) - whole) + 0.0, model.features.layout.names

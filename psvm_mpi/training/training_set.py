@@ -23,7 +23,6 @@ from psvm_mpi.kernel.definitions import Kernel, prepare
 from psvm_mpi.kernel.gamma import nearly_diagonal
 from psvm_mpi.kernel.matrix import KernelMatrix
 from psvm_mpi.kernel.precomputed import Precomputed
-from psvm_mpi.kernel.rows import Rows
 from psvm_mpi.model.machine import Machine
 from psvm_mpi.model.model import Model
 from psvm_mpi.options import Options
@@ -112,12 +111,12 @@ class TrainingSet:
         job.require_more(need, f"Training on {self.examples.frame.nrows:,} rows", REMEDY)
         costs = [cost / self.target.spread for cost in hyper_params]
         table = Targets(self.ids, self.examples.y, self.examples.costs(self.options))
-        kernel, rows = self._prepare(job, table, costs)
+        K = self._prepare(job, table, costs)
         sigmoids: Any = [None] * len(costs)
         if self.options.probability:
-            calibrate = functools.partial(self._calibrate, job, kernel, rows, table, costs)
+            calibrate = functools.partial(self._calibrate, job, K, table, costs)
             sigmoids = checkpoint.once("calibration", calibrate)["sigmoids"]
-        path = self._solve(job, kernel, rows, table, costs, checkpoint)
+        path = self._solve(job, K, table, costs, checkpoint)
         return list(zip(path, sigmoids, strict=True))
 
     def machine(self, solution: Solution) -> Machine:
@@ -175,10 +174,10 @@ class TrainingSet:
             "options": stored,
         }
 
-    def _prepare(self, job: Job, table: Targets, costs: list[float]) -> tuple[Kernel, Rows]:
+    def _prepare(self, job: Job, table: Targets, costs: list[float]) -> KernelMatrix:
         comm = job.comm
         if self.kernel.name == "precomputed":
-            return Precomputed.of(comm, self.X, self._own_columns)
+            return KernelMatrix(*Precomputed.of(comm, self.X, self._own_columns), job.threads)
         _, rows = prepare(
             comm, self.kernel, self.X, self.rounding_weight(table.weights, max(costs))
         )
@@ -193,18 +192,12 @@ class TrainingSet:
                 f"With gamma {self.kernel.gamma:g} the kernel is nearly diagonal: most rows have "
                 "no near neighbour. Use --standardize on, or a smaller or automatic gamma."
             )
-        return self.kernel, rows
+        return KernelMatrix(self.kernel, rows, job.threads)  # the probed one holds an index
 
     def _solve(
-        self,
-        job: Job,
-        kernel: Kernel,
-        rows: Rows,
-        table: Targets,
-        costs: list[float],
-        checkpoint: Checkpoint,
+        self, job: Job, K: KernelMatrix, table: Targets, costs: list[float], checkpoint: Checkpoint
     ) -> list[Solution]:
-        options, classes = self.options, self.examples.classes
+        options, classes, kernel, rows = self.options, self.examples.classes, K.kernel, K.rows
         if classes:
             return OneAgainstOne(kernel, costs, options, len(classes)).solve(
                 job, rows, table, checkpoint
@@ -213,13 +206,7 @@ class TrainingSet:
         return solve_path(job, kernel, rows, ids, problem, costs, options, checkpoint)
 
     def _calibrate(
-        self,
-        job: Job,
-        kernel: Kernel,
-        rows: Rows,
-        table: Targets,
-        costs: list[float],
-        checkpoint: Checkpoint,
+        self, job: Job, K: KernelMatrix, table: Targets, costs: list[float], checkpoint: Checkpoint
     ) -> Tree:
         """Fit the sigmoids to each row's decision values in a model that did not see it."""
         comm, codes = job.comm, self.examples.y
@@ -230,7 +217,7 @@ class TrainingSet:
             for fold in range(CALIBRATION_FOLDS):
                 seen, held = np.flatnonzero(fold_of != fold), fold_of == fold
                 step, part = checkpoint.part(f"fold-{fold}"), table.take(seen)
-                path = self._solve(job.subtask(), kernel, rows.take(seen), part, costs, step)
+                path = self._solve(job.subtask(), K.on(K.rows.take(seen)), part, costs, step)
                 for values, solution in zip(decisions, path, strict=True):
                     machine = self.machine(solution)
                     for code, pairs in enumerate(own_pairs):

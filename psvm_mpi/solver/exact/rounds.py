@@ -119,11 +119,15 @@ class Workers:
 
     def _kernel_on_root(self, matrix: KernelMatrix, points: Rows, chosen: Array) -> Array:
         """Return one set's kernel, which only rank 0 may use. Collective."""
-        comm, rows = self.comm, self._stepping(matrix, points.take(chosen))
-        if matrix.kernel.name == "precomputed":  # each rank knows its own members' values
+        comm, precomputed = self.comm, matrix.kernel.name == "precomputed"
+        shared = precomputed or self.work > SHARED_FROM_WORK
+        if not shared and comm.rank:
+            return np.empty((0, 0))
+        rows = self._stepping(matrix, points.take(chosen))
+        if precomputed:  # each rank knows its own members' values
             return comm.sum(matrix.on(rows).values(rows))
-        if self.work <= SHARED_FROM_WORK:
-            return matrix.on(rows).values(rows if comm.rank == 0 else rows[:0])
+        if not shared:
+            return matrix.on(rows).values(rows)
         K = matrix.on(rows).values(rows[comm.block(len(rows))])
         return comm.exchange(K, len(K) * (np.arange(comm.size) == 0))[0]
 
