@@ -67,6 +67,8 @@ class _Solved(OnRanks, svm._base.BaseLibSVM):
     def _dense_fit(
         self, X: Any, y: Array, weights: Array, solver: int, kernel: str, random_seed: int
     ) -> None:
+        # Before the job, which would take scikit-learn's error for a crash and end all ranks.
+        weights = _check_sample_weight(weights if len(weights) else None, y)
         with self._job() as job:
             data = self._training_set(job, X, y, weights, kernel, job.comm.broadcast(random_seed))
             cost = 1.0 if self.task == "one-class" else min(self.C, LARGEST_COST)
@@ -91,7 +93,6 @@ class _Solved(OnRanks, svm._base.BaseLibSVM):
             frame = Frame.from_local(values, y[block], comm)
         else:
             frame = as_frame(comm, X, y)
-        weights = _check_sample_weight(weights if len(weights) else None, y)
         if not (weights > 0).any():
             raise InputError("Invalid input - all samples have zero or negative weights.")
         if self.task == "classify":

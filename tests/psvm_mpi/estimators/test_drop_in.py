@@ -215,3 +215,10 @@ def test_ranks_that_draw_their_own_weights_are_told(comm):
     if comm.size > 1:
         with pytest.raises(InputError, match="different weights"):
             model.fit(X, y, WEIGHTS + comm.rank)
+
+
+@pytest.mark.distributed
+@pytest.mark.parametrize("weights", [0 * WEIGHTS, np.column_stack([WEIGHTS, WEIGHTS])])
+def test_bad_weights_are_an_error_on_every_rank(weights):
+    with pytest.raises(ValueError, match="weights"):
+        psvm_mpi.SVC().fit(X, y, weights)
