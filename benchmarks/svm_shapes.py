@@ -3,7 +3,6 @@
 The whole suite takes hours. `--only` picks rows, and `--systems` systems.
 """
 
-import contextlib
 import os
 import time
 from collections.abc import Iterator
@@ -66,12 +65,10 @@ def critical_path(name: str, seed: int) -> Figures:
     model, counted = trials.estimator(OURS, task), comm._counted
     model.fit(task.X[:20_000], task.y[:20_000])
 
-    @contextlib.contextmanager
-    def recorded(*sizes: Any) -> Iterator[None]:
+    def recorded(*call: Any, **more: Any) -> None:
         nonlocal start
         spans.append(time.process_time() - start)
-        with counted(*sizes):
-            yield
+        counted(*call, **more)
         start = time.process_time()
 
     comm._counted, start = recorded, time.process_time()  # type: ignore[method-assign, assignment]

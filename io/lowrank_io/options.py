@@ -5,6 +5,7 @@ these declarations.
 """
 
 import dataclasses
+import functools
 import math
 import numbers
 import shlex
@@ -83,12 +84,19 @@ def option(default: T, help: str, **spec: Any) -> T:
 
 def declared(options: Any) -> Iterator[Option]:
     """List the options of a dataclass, or of an instance of one."""
+    return iter(_declared(options if isinstance(options, type) else type(options)))
+
+
+@functools.cache
+def _declared(options: Any) -> list[Option]:
+    found = []
     for field in dataclasses.fields(options):
         if "spec" in field.metadata:
             union = not isinstance(field.type, type) and type(None) in typing.get_args(field.type)
             kinds = set(typing.get_args(field.type)) - {type(None)} if union else {field.type}
             kind = next((k for k in (bool, int, float, str) if kinds == {k}), object)
-            yield Option(field.name, kind, union, field.default, field.metadata["spec"])
+            found.append(Option(field.name, kind, union, field.default, field.metadata["spec"]))
+    return found
 
 
 def collect(options_type: type[T], source: Any) -> T:

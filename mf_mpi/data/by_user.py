@@ -177,7 +177,7 @@ def by_user(
     (first, stop), cuts = bounds[comm.rank : comm.rank + 2], present.searchsorted(bounds)
     pairs, _ = comm.exchange(pairs, np.diff(starts[cuts]))
     # A run is one sender's ratings of one user.
-    run_users, sizes = (comm.exchange(rows, np.diff(cuts))[0] for rows in (present, local_counts))
+    run_users, sizes = _exchanged(comm, present, local_counts, cuts)
     order = run_users.argsort(kind="stable")
     runs = offsets(count(run_users - first, stop - first)), offsets(sizes)[order], sizes[order]
     merged = np.empty(len(pairs), np.int32), np.empty(len(pairs), np.float32)
@@ -213,13 +213,18 @@ def _edges(
 ) -> Array:
     if isinstance(blocks, np.ndarray):
         return np.append(blocks[:-1], shape[0])
-    own, sent = (
-        comm.block(shape[0]),
-        np.diff(present.searchsorted(even_bounds(shape[0], comm.size))),
-    )
-    present, counts = (comm.exchange(rows, sent)[0] for rows in (present, counts))
+    own, cuts = comm.block(shape[0]), present.searchsorted(even_bounds(shape[0], comm.size))
+    present, counts = _exchanged(comm, present, counts, cuts)
     counts = np.bincount(present - own.start, counts, own.stop - own.start).astype(np.int64)
     return balanced_edges(comm, counts, shape[1], blocks)
+
+
+def _exchanged(comm: Comm, users: Array, counts: Array, cuts: Array) -> tuple[Array, Array]:
+    """Send users and their counts of ratings, those between two cuts to each rank."""
+    if comm.size == 1:
+        return users, counts
+    both, _ = comm.exchange(np.stack([users, counts], axis=1, dtype=np.int32), np.diff(cuts))
+    return both[:, 0].copy(), both[:, 1].astype(np.int64)
 
 
 def automatic_blocks(ratings: int, users: int, items: int) -> int:

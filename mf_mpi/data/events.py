@@ -101,7 +101,7 @@ def _sorted(
     rows = (routing.to_owners(users) - first).astype(np.int32)
     starts = offsets(count(rows, stop - first))
     order = _stable_order(rows, starts[:-1].copy())
-    moved = {name: routing.to_owners(column)[order] for name, column in entries.items()}
+    moved = {name: routing.to_owners(column).take(order) for name, column in entries.items()}
     items, values, counts = moved["items"], moved["values"], moved["counts"]
     return Events(
         comm, edges, item_count, starts, items, values, counts=counts, times=moved.get("times")

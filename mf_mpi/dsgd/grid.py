@@ -63,11 +63,11 @@ def build_grid(
 
 
 def draw_negatives(job: Job, history: History, columns: Columns, seed: int, epoch: int) -> Array:
-    """For each rating, draw an item of the same column that its user lacks. Local."""
+    """For each rating, draw the slot of an item of the same column that its user lacks. Local."""
     negatives = np.empty(len(history.items), np.uint32)
     key, first_user = hashed(0, seed, Stream.NEGATIVES, epoch)[0], history.users.start
     ratings = history.starts, history.items.view(np.uint32)
-    column_arrays = columns.of_item, columns.members, columns.starts
+    column_arrays = columns.of_item, columns.members, columns.starts, columns.slots
 
     def draw(part: slice) -> None:
         first, stop = np.searchsorted(history.starts, [part.start, part.stop])
@@ -117,7 +117,8 @@ def _fill_row(
 @compiled()
 def _draw_negatives(
     starts: Array, items: Array, first: int, stop: int, first_user: int,
-    column_of: Array, members: Array, column_starts: Array, key: np.uint64, negatives: Array,
+    column_of: Array, members: Array, column_starts: Array, slots: Array, key: np.uint64,
+    negatives: Array,
 ) -> None:  # fmt: skip
     owner = np.zeros(len(column_of), np.int32)  # one more than the latest user to have the item
     for user in range(first, stop):
@@ -126,10 +127,12 @@ def _draw_negatives(
             owner[items[n]] = user + 1
         for n in own:
             start, end = column_starts[column_of[items[n]]], column_starts[column_of[items[n]] + 1]
-            negatives[n], bits = items[n], key
+            drawn, bits = np.uint32(items[n]), key
             for _ in range(NEGATIVE_TRIES):
                 bits = _pair_bits(bits, first_user + user, items[n])
-                other = members[start + (np.int64(bits >> np.uint64(33)) * (end - start) >> 31)]
+                place = start + (np.int64(bits >> np.uint64(33)) * (end - start) >> 31)
+                other = np.uint32(members[np.uint64(place)])
                 if owner[other] != user + 1:
-                    negatives[n] = other
+                    drawn = other
                     break
+            negatives[n] = slots[drawn]

@@ -83,6 +83,15 @@ def squared_error(
         losses[cell] = loss
 
 
+@compiled(**INNER_LOOP, forceinline=True)
+def _margin(users: Array, items: Array, entry: Array, shift: np.uint64, width: int) -> Any:
+    p, q, other = users[entry[0]], items[shift + entry[1]], items[shift + entry[2]]
+    products = splat(ZERO)
+    for k in range(LANES, width, LANES):
+        products = products + load(p, k) * (load(q, k) - load(other, k))
+    return q[BIAS] - other[BIAS] + total(products)
+
+
 @compiled(**INNER_LOOP)
 def pairwise_ranking(
     users: Array, items: Array, entries: Array, starts: Array, stops: Array, shifts: Array,
@@ -92,27 +101,34 @@ def pairwise_ranking(
 
     With x = b_i − b_j + p·(q_i − q_j) and e = 1 / (1 + exp(x)), the gradients of log(1 − e) are
     e (q_i − q_j), ±e p, and ±e for a bias. The loss is the number of pairs in the wrong order.
+    The next x is computed while e is on its way, and kept unless the update touches its rows.
     """
     one, last = np.float32(1), np.uint64(len(entries) - 1)
     width = len(shape) * LANES
     for cell in range(len(starts)):
-        loss, shift = 0.0, np.uint64(shifts[cell])
-        for n in range(np.uint64(starts[cell]), np.uint64(stops[cell])):
-            if entries[n, 1] == entries[n, 2]:
+        loss, shift, stop = 0.0, np.uint64(shifts[cell]), np.uint64(stops[cell])
+        margin, known = ZERO, False
+        for n in range(np.uint64(starts[cell]), stop):
+            user, i, j = entries[n, 0], entries[n, 1], entries[n, 2]
+            if i == j:
+                known = False
                 continue
-            p, q = users[entries[n, 0]], items[shift + entries[n, 1]]
-            other = items[shift + entries[n, 2]]
-            soon = min(n + np.uint64(AHEAD), last)
-            products = splat(ZERO)
-            for k in range(LANES, width, LANES):
-                prefetch(users[entries[soon, 0]], k)
-                prefetch(items[shift + entries[soon, 2]], k)
-                products = products + load(p, k) * (load(q, k) - load(other, k))
-            margin = q[BIAS] - other[BIAS] + total(products)
+            p, q, other = users[user], items[shift + i], items[shift + j]
+            soon = entries[min(n + np.uint64(AHEAD), last)]
+            for k in range(0, width, LANES):
+                prefetch(users[soon[0]], k)
+                prefetch(items[shift + soon[1]], k)
+                prefetch(items[shift + soon[2]], k)
+            if not known:
+                margin = _margin(users, items, entries[n], shift, width)
             loss += 0.0 if margin > 0 else 1.0
             if not learn:
                 continue
             error = one / (one + math.exp(margin))
+            later = entries[min(n + np.uint64(1), stop - np.uint64(1))]
+            margin = _margin(users, items, later, shift, width)
+            known = (later[0] != user) & (later[1] != i) & (later[1] != j)
+            known &= (later[2] != i) & (later[2] != j)
             p_keep, q_keep, other_keep = p[KEEP], q[KEEP], other[KEEP]
             p_gain, q_gain, other_gain = p[STEP] * error, q[STEP] * error, other[STEP] * error
             for k in range(LANES, width, LANES):

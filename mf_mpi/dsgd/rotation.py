@@ -19,14 +19,14 @@ bundle a phase to its neighbour, and sends the last ones back.
 
 from collections import deque
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from lowrank_io.arrays import Array, block, even_bounds
-from lowrank_io.csr import offsets
+from lowrank_io.arrays import Array, block
 from lowrank_io.job import Job
-from lowrank_io.runtime.comm import Comm
+from lowrank_io.runtime.comm import Comm, Messages
 from mf_mpi.dsgd.columns import Columns
 from mf_mpi.dsgd.rows import aligned_rows
 
@@ -50,6 +50,7 @@ class Rotation:
         self._threads = max(1, min(comm.min(job.threads.count), worthwhile))
         ranks = _parts(range(blocks), comm.size)
         self._bundles = [bundle for rows in ranks for bundle in _parts(rows, self._threads)]
+        self._ranks = [rank for rank, rows in enumerate(ranks) for _ in rows]  # by row or column
         self._split = 2 if comm.size > 1 and items >= HALVES_FROM_ITEMS else 1
         self._halves = [_parts(bundle, self._split) for bundle in self._bundles]
         self._workers = range(comm.rank * self._threads, (comm.rank + 1) * self._threads)
@@ -75,9 +76,10 @@ class Rotation:
         steps: list[list[Any]] = self.steps
         rows, shifts = items, np.zeros(len(order), int)
         if not changes and len(columns.slots) * items.shape[1] * items.itemsize <= GATHERED_BYTES:
-            rows, steps = comm.concatenate(items, np.diff(columns.bounds)), self._all_at_once
+            rows, steps = self._gathered(columns, items), self._all_at_once
         elif comm.size > 1:
             ring = self._ring(columns, order, items)
+            ring.take_over()
             rows, shifts = ring.room, ring.shifts
         for step, cells in enumerate(steps):
             self._job.threads.map(lambda c: work(c[0], order[c[1]], rows, shifts[c[1]]), cells)
@@ -96,14 +98,37 @@ class Rotation:
         """Free the room in which the items travel."""
         self._room = np.empty((0, 0), np.float32)
 
+    def _room_for(self, rows: int, width: int) -> Array:
+        if len(self._room) < rows:
+            self.release()
+            self._room = aligned_rows(rows + rows // 16, width)
+        return self._room[:rows]
+
+    def _gathered(self, columns: Columns, items: Array) -> Array:
+        comm, bounds = self._job.comm, columns.bounds
+        if comm.size == 1:
+            return items
+        room = self._room_for(bounds[-1], items.shape[1])
+        room[bounds[comm.rank] : bounds[comm.rank + 1]] = items
+        comm.complete(room, bounds[1:] - bounds[:-1])
+        return room
+
     def _ring(self, columns: Columns, order: Array, items: Array) -> "_Ring":
-        starts = offsets(np.diff(columns.starts)[order])
+        slots, positions = columns.starts.tolist(), order.tolist()
+        starts = [0, *accumulate(slots[column + 1] - slots[column] for column in positions)]
         halves = [half for worker in self._workers for half in self._halves[worker]]
         size = max(starts[h.stop] - starts[h.start] for pair in self._halves for h in pair)
-        if len(self._room) < (rows := size * (len(halves) + 1)):
-            self.release()
-            self._room = aligned_rows(rows + rows // 16, items.shape[1])
-        return _Ring(self._job.comm, columns, order, items, self._room, size, halves, self._split)
+        room = self._room_for(size * (len(halves) + 1), items.shape[1])
+        first_slots = [slots[column] for column in positions]
+        ring = _Ring(self._job.comm, room, starts, first_slots, size, halves, self._split)
+        first = slots[self._own.start]
+        ring.kept = [
+            (self._ranks[position], items[slots[column] - first : slots[column + 1] - first])
+            for position, column in enumerate(positions)
+            if column in self._own
+        ]
+        ring.keepers = {position: self._ranks[positions[position]] for position in self._own}
+        return ring
 
     def _half(self, worker: int, phase: int, half: int) -> range:
         return self._halves[(worker + phase) % len(self._bundles)][half]
@@ -125,17 +150,24 @@ def _parts(whole: range, count: int) -> list[range]:
 
 
 class _Ring:
-    """The halves of bundles that a rank has in hand, and one that arrives, each in `size` rows."""
+    """The halves of bundles that a rank has in hand, and one that arrives, each in `size` rows.
+
+    A pass over small data takes a millisecond, so this works on lists, which are quicker to start.
+    """
+
+    kept: Messages  # the columns that this rank keeps, each with the rank that starts it
+    keepers: dict[int, int]  # of the positions that this rank starts
 
     def __init__(
-        self, comm: Comm, columns: Columns, order: Array, items: Array, room: Array, size: int,
+        self, comm: Comm, room: Array, starts: list[int], slots: list[int], size: int,
         halves: list[range], split: int,
     ) -> None:  # fmt: skip
-        """Receive the first `halves`. A worker has `split` of them: two, or one whole bundle."""
-        self._comm, self._order, self._items, self.room = comm, order, items, room
-        self._slots, self._first_slot = columns.starts[order], columns.bounds[comm.rank]
-        self._starts = offsets(np.diff(columns.starts)[order])
-        self.shifts = np.zeros(len(order), int)  # by position
+        """`starts` counts the items before each position, and `slots` has each one's first slot.
+
+        A worker begins with `split` of the `halves`: two, or one whole bundle.
+        """
+        self._comm, self.room, self._starts, self._slots = comm, room, starts, slots
+        self._first_rows, self.shifts = [0] * len(slots), np.zeros(len(slots), int)  # by position
         # Where each worker's first half starts in the room, and each one's second.
         self._held = [
             deque(size * n for n in range(half, len(halves), split)) for half in range(split)
@@ -144,42 +176,32 @@ class _Ring:
         for number, positions in enumerate(halves):
             self._place(positions, size * number)
         self.wait: Callable[[], None] = lambda: None
-        comm.transfer(*self._kept_and_held())()
+
+    def take_over(self) -> None:
+        self._comm.transfer(self.kept, self._in_hand())()
 
     def shift(self, half: int, leaving: range, coming: range) -> None:
         """Start to send some positions to the rank before, and to receive others from the next."""
         comm, held = self._comm, self._held[half]
-        before, after = ((comm.rank + step) % comm.size for step in (-1, 1))
+        before, after = (comm.rank - 1) % comm.size, (comm.rank + 1) % comm.size
         held.append(self._spare)
         self._spare = held.popleft()  # free once this transfer has ended
         self._place(coming, held[-1])
         self.wait = comm.transfer(
-            [(before, self._rows(leaving, self._spare))], [(after, self._rows(coming, held[-1]))]
+            [(before, self._rows(leaving.start, leaving.stop, self._spare))],
+            [(after, self._rows(coming.start, coming.stop, held[-1]))],
         )
 
     def hand_back(self) -> None:
-        kept, held = self._kept_and_held()
-        self._comm.transfer(held, kept)()
+        self._comm.transfer(self._in_hand(), self.kept)()
 
     def _place(self, positions: range, first_row: int) -> None:
-        part = slice(positions.start, positions.stop)
-        rows = first_row + self._starts[part] - self._starts[positions.start]
-        self.shifts[part] = rows - self._slots[part]
+        for position in positions:
+            row = first_row + self._starts[position] - self._starts[positions.start]
+            self._first_rows[position], self.shifts[position] = row, row - self._slots[position]
 
-    def _rows(self, positions: range, first_row: int) -> Array:
-        return self.room[first_row:][: self._starts[positions.stop] - self._starts[positions.start]]
+    def _rows(self, first: int, stop: int, first_row: int) -> Array:
+        return self.room[first_row : first_row + self._starts[stop] - self._starts[first]]
 
-    def _kept_and_held(self) -> tuple[list[tuple[int, Array]], list[tuple[int, Array]]]:
-        """Pair each column that this rank keeps with the rank that starts it, and the reverse."""
-        comm, sizes = self._comm, np.diff(self._starts)
-        starters = np.arange(comm.size).repeat(np.diff(even_bounds(len(sizes), comm.size)))
-        keepers = starters[self._order]
-
-        def pairs(mine: Array, others: Array, rows: Array, firsts: Array) -> list[Any]:
-            chosen = (values[mine == comm.rank].tolist() for values in (others, firsts, sizes))
-            return [(r, rows[first : first + n]) for r, first, n in zip(*chosen, strict=True)]
-
-        return (
-            pairs(keepers, starters, self._items, self._slots - self._first_slot),
-            pairs(starters, keepers, self.room, self._slots + self.shifts),
-        )
+    def _in_hand(self) -> Messages:
+        return [(r, self._rows(p, p + 1, self._first_rows[p])) for p, r in self.keepers.items()]

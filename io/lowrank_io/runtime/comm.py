@@ -89,8 +89,7 @@ class Comm:
         whole = np.empty((self.size, *np.shape(values)), values.dtype)
         whole[self.rank] = values
         if self.size > 1:
-            with self._counted(whole.nbytes):
-                self._comm.Allgather(_mpi().IN_PLACE, _raw(whole))
+            self._counted(whole.nbytes, self._comm.Allgather, _mpi().IN_PLACE, _raw(whole))
         return whole
 
     def sum(self, value: Any) -> Any:
@@ -111,8 +110,10 @@ class Comm:
         if self.size == 1:
             return value, 0
         pair = np.array([(value, self.rank)], np.dtype("f8,i4", align=True))
-        with self._counted(pair.nbytes):
-            self._comm.Allreduce(_mpi().IN_PLACE, [pair, 1, _mpi().DOUBLE_INT], _mpi().MAXLOC)
+        mpi = _mpi()
+        self._counted(
+            pair.nbytes, self._comm.Allreduce, mpi.IN_PLACE, [pair, 1, mpi.DOUBLE_INT], mpi.MAXLOC
+        )
         return float(pair[0][0]), int(pair[0][1])
 
     def broadcast(self, value: T, root: int = 0) -> T:
@@ -152,8 +153,9 @@ class Comm:
             return
         if whole.nbytes <= PIECE_BYTES:
             sizes = counts * math.prod(whole.shape[1:]) * whole.itemsize
-            with self._counted(whole.nbytes):
-                self._comm.Allgatherv(_mpi().IN_PLACE, [_raw(whole), sizes])
+            self._counted(
+                whole.nbytes, self._comm.Allgatherv, _mpi().IN_PLACE, [_raw(whole), sizes]
+            )
             return
         for rank, part in enumerate(np.split(whole, counts.cumsum()[:-1])):
             self._broadcast(part, rank)
@@ -169,14 +171,13 @@ class Comm:
         rows = np.ascontiguousarray(rows)
         told, heard = np.full((2, self.size, 2), rows.nbytes, np.int64)
         told[:, 0] = sent
-        with self._counted(told.nbytes):
-            self._comm.Alltoall(told, heard)
+        self._counted(told.nbytes, self._comm.Alltoall, told, heard)
         received, all_bytes = heard[:, 0], heard[:, 1].sum()
         result = np.empty((received.sum(), *rows.shape[1:]), rows.dtype)
         if all_bytes <= PIECE_BYTES:
             size = math.prod(rows.shape[1:]) * rows.itemsize
-            with self._counted(max(rows.nbytes, result.nbytes)):
-                self._comm.Alltoallv([_raw(rows), size * sent], [_raw(result), size * received])
+            buffers = [_raw(rows), size * sent], [_raw(result), size * received]
+            self._counted(max(rows.nbytes, result.nbytes), self._comm.Alltoallv, *buffers)
             return result, received
         outgoing = np.split(rows, sent.cumsum()[:-1])
         incoming = np.split(result, received.cumsum()[:-1])
@@ -195,30 +196,29 @@ class Comm:
 
         Returns the call that waits for the end. Only the ranks named take part.
         """
-        own = ([array for rank, array in side if rank == self.rank] for side in (send, receive))
-        for source, target in zip(*own, strict=True):
-            target[...] = source
-        send, receive = ([m for m in side if m[0] != self.rank] for side in (send, receive))
-        requests = [
-            getattr(self._comm, start)(_raw(array)[piece], rank, DATA_TAG)
-            for start, side in (("Irecv", receive), ("Isend", send))
-            for rank, array in side
-            for piece in tiles(array.nbytes, PIECE_BYTES)
-        ]
-        size = max(sum(array.nbytes for _, array in side) for side in (send, receive))
+        own = iter([array for rank, array in send if rank == self.rank])
+        for rank, array in receive:
+            if rank == self.rank:
+                array[...] = next(own)
+        incoming, outgoing = self._pieces(receive), self._pieces(send)
+        requests: list[Any] = []
+
+        def start() -> None:  # which copies a message that has already arrived
+            requests.extend([self._comm.Irecv(*piece, DATA_TAG) for piece in incoming])
+            requests.extend([self._comm.Isend(*piece, DATA_TAG) for piece in outgoing])
 
         def wait() -> None:
             if requests:
-                with self._counted(size, len(send)):
-                    _mpi().Request.Waitall(requests)
+                self._counted(0, _mpi().Request.Waitall, requests, messages=0)
                 requests.clear()
 
+        size = max(sum([len(data) for data, _ in side]) for side in (incoming, outgoing))
+        self._counted(size, start, messages=len(outgoing))
         return wait
 
     def barrier(self) -> None:
         if self.size > 1:
-            with self._counted(0):
-                self._comm.Barrier()
+            self._counted(0, self._comm.Barrier)
 
     @contextmanager
     def agree_on_errors(self) -> Iterator[None]:
@@ -276,25 +276,35 @@ class Comm:
             self._comm.Abort(code)
         os._exit(code)
 
+    def _pieces(self, messages: Messages) -> list[tuple[Array, int]]:
+        """Return the bytes that travel, each with the other rank."""
+        return [
+            (_raw(array)[first : first + PIECE_BYTES], rank)
+            for rank, array in messages
+            if rank != self.rank
+            for first in range(0, array.nbytes, PIECE_BYTES)
+        ]
+
     def _broadcast(self, array: Array, root: int) -> None:
         for piece in tiles(array.nbytes, PIECE_BYTES):
-            with self._counted(piece.stop - piece.start):
-                self._comm.Bcast(_raw(array)[piece], root)
+            self._counted(piece.stop - piece.start, self._comm.Bcast, _raw(array)[piece], root)
 
     def _reduce(self, value: Any, operation: str) -> Any:
         if self.size == 1:
             return value
         result = np.array(value, order="C")
         flat = result.reshape(-1)
-        for piece in tiles(flat.size, PIECE_BYTES // flat.itemsize):
-            with self._counted(flat[piece].nbytes):
-                self._comm.Allreduce(_mpi().IN_PLACE, flat[piece], getattr(_mpi(), operation))
+        step, mpi = PIECE_BYTES // flat.itemsize, _mpi()
+        for first in range(0, flat.size, step):
+            piece = flat[first : first + step]
+            self._counted(
+                piece.nbytes, self._comm.Allreduce, mpi.IN_PLACE, piece, getattr(mpi, operation)
+            )
         return result if result.ndim else result.item()
 
-    @contextmanager
-    def _counted(self, size: int, messages: int = 1) -> Iterator[None]:
+    def _counted(self, size: int, call: Callable[..., Any], *given: Any, messages: int = 1) -> None:
         start, processor = time.perf_counter(), time.thread_time()
-        yield
+        call(*given)
         self.traffic.processor += time.thread_time() - processor
         self.traffic.messages += messages
         self.traffic.bytes += size

@@ -1,5 +1,6 @@
 """Moving rows to the ranks that own them, and answers back."""
 
+import functools
 import math
 
 import numpy as np
@@ -19,7 +20,6 @@ class Routing:
         if comm.size > 1:
             self._order = owners.astype(np.min_scalar_type(comm.size)).argsort(kind="stable")
             self._sent = np.bincount(owners, minlength=comm.size)
-            self.received, _ = comm.exchange(self._sent, [1] * comm.size)
 
     @classmethod
     def by_range(cls, comm: Comm, bounds: Array, numbers: Array) -> "Routing":
@@ -30,6 +30,11 @@ class Routing:
             comm, np.where(numbers < 0, comm.rank, bounds.searchsorted(numbers, "right") - 1)
         )
 
+    @functools.cached_property
+    def received(self) -> Array:
+        """How many rows come from each rank."""
+        return self._comm.exchange(self._sent, [1] * self._comm.size)[0]
+
     @property
     def plan(self) -> tuple[Array, Array]:
         """The order in which rows leave, and how many go to each rank."""
@@ -38,7 +43,8 @@ class Routing:
     def to_owners(self, rows: Array) -> Array:
         if self._comm.size == 1:
             return rows
-        return self._comm.exchange(rows[self._order], self._sent)[0]
+        arrived, self.received = self._comm.exchange(rows.take(self._order, axis=0), self._sent)
+        return arrived
 
     def from_owners(self, answers: Array) -> Array:
         """Return one answer for each delivered row to the rank and the place that it came from."""
@@ -56,7 +62,7 @@ def fetch(comm: Comm, bounds: Array, rows: Array, wanted: Array) -> Array:
     for part in tiles(comm.max(len(wanted)), 1 + FETCHED_BYTES // row_bytes):
         routing = Routing.by_range(comm, bounds, wanted[part])
         asked = routing.to_owners(wanted[part]) - bounds[comm.rank]
-        result[part] = routing.from_owners(rows[asked])
+        result[part] = routing.from_owners(rows.take(asked, axis=0))
     return result
 
 

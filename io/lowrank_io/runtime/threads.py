@@ -79,6 +79,8 @@ class Threads:
 
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Return work(item) for each item, in order. Threads take the next item as they finish."""
+        if self.count == 1:
+            return list(map(work, items))
         pending = list(enumerate(items))[::-1]
         results: list[Any] = [None] * len(pending)
 

@@ -70,18 +70,14 @@ class Numbers:
     def factorize(self) -> tuple[Array, Array]:
         """Return int32 codes, -1 where missing, and the distinct values that they index."""
         values = self.values
-        parts = list(tiles(len(values), TILE_ROWS))
-        if values.dtype.kind in "iu" and parts:
+        if values.dtype.kind in "iu" and len(values):
+            from lowrank_io.table.distinct import close_gaps
+
             low, high = values.min(), values.max()
-            if int(high) - int(low) < min(len(values) + 2**21, np.iinfo(values.dtype).max):
-                seen = np.zeros(int(high - low) + 1, bool)
-                for part in parts:
-                    seen[np.subtract(values[part], low).astype(np.intp)] = True
-                code_of = np.cumsum(seen, dtype=np.int32) - 1
-                codes = np.empty(len(values), np.int32)
-                for part in parts:
-                    code_of.take(values[part] - low, out=codes[part], mode="clip")
-                return codes, np.flatnonzero(seen).astype(values.dtype) + low
+            span = int(high) - int(low)
+            if span < min(len(values) + 2**21, np.iinfo(values.dtype).max, 2**31):
+                codes = np.subtract(values, low, np.empty(len(values), np.int32), casting="unsafe")
+                return codes, close_gaps(codes, span + 1).astype(values.dtype) + low
         whole = values.dtype.kind != "f"
         keys = values.astype(np.int64, copy=False) if whole else values.astype(np.float64) + 0.0
         codes, firsts = _number_cells(keys, self.missing())
@@ -93,7 +89,7 @@ class Numbers:
 
         codes, distinct = self.factorize()
         if distinct.dtype.kind in "iu":
-            return codes, Texts.of_padded(distinct.astype("S"))
+            return codes, Texts.of_integers(distinct)
         return codes, Texts.of(self.spell(distinct).tolist())
 
     def as_text(self) -> "Text":

@@ -1,4 +1,4 @@
-"""Numbers the distinct 64-bit keys of an array, in order of appearance. Local."""
+"""Numbers the distinct integers of an array. Local."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from lowrank_io.runtime.keyed_random import GOLDEN
 
 
 def number_keys(keys: Array) -> tuple[Array, Array]:
-    """Return each key's int32 code, and the position where each code first appears."""
+    """Return each 64-bit key's int32 code, and the position where each code first appears."""
     keys = np.require(keys, requirements=["C", "W"]).view(np.uint64)
     codes, firsts, bits = np.empty(len(keys), np.int32), np.empty(0, np.int64), 12
     done = 0
@@ -18,6 +18,21 @@ def number_keys(keys: Array) -> tuple[Array, Array]:
         done, known = _fill(keys, done, codes, firsts, known, slots, slot_codes, 64 - bits)
         firsts, bits = firsts[:known], bits + 2
     return codes, firsts
+
+
+@compiled()
+def close_gaps(codes: Array, size: int) -> Array:
+    """Renumber codes under `size` in place, in their order; return those that occurred."""
+    new_codes = np.zeros(size, np.int32)
+    for code in codes:
+        new_codes[np.uint32(code)] = 1
+    used = np.flatnonzero(new_codes)
+    for new, code in enumerate(used):
+        new_codes[code] = new
+    if len(used) < size:
+        for n in range(len(codes)):
+            codes[n] = new_codes[np.uint32(codes[n])]
+    return used
 
 
 @compiled(inline="always")

@@ -230,7 +230,9 @@ class Frame:
 
     def first_of(self, flagged: Array, describe: Callable[[int], str]) -> str | None:
         """Describe the first flagged row of all ranks, if there is one. Collective."""
-        mine = describe(int(flagged.argmax())) if flagged.any() else None
+        if not self.comm.any(found := bool(flagged.any())):
+            return None
+        mine = describe(int(flagged.argmax())) if found else None
         return next(filter(None, self.comm.allgather(mine)), None)
 
     def refuse(self, flagged: Array, fault: Callable[[int], str]) -> None:

@@ -40,6 +40,12 @@ class Texts:
         return cls(cells[np.arange(array.itemsize) < lengths[:, None]], offsets(lengths))
 
     @classmethod
+    def of_integers(cls, integers: Array) -> "Texts":
+        negative = integers < 0
+        sizes = integers.astype(np.uint64)
+        return cls(*_decimals(np.where(negative, -sizes, sizes), negative))
+
+    @classmethod
     def joined(cls, parts: Sequence["Texts"]) -> "Texts":
         lengths = np.concatenate([part.lengths for part in parts])
         return cls(np.concatenate([part.data for part in parts]), offsets(lengths))
@@ -168,6 +174,21 @@ def _take(texts: Any, rows: Array) -> tuple[Array, Array]:
         for k in range(ends[n + 1] - ends[n]):
             taken[np.uintp(ends[n] + k)] = data[np.uintp(starts[row] + k)]
     return taken, ends
+
+
+@compiled()
+def _decimals(sizes: Array, negative: Array) -> tuple[Array, Array]:
+    starts, ten = np.zeros(len(sizes) + 1, np.int64), np.uint64(10)
+    for n, size in enumerate(sizes):
+        digits = 1
+        while size >= ten:
+            size, digits = size // ten, digits + 1
+        starts[n + 1] = starts[n] + negative[n] + digits
+    data = np.full(starts[-1], ord("-"), np.uint8)
+    for n, size in enumerate(sizes):
+        for at in range(starts[n + 1] - 1, starts[n] + negative[n] - 1, -1):
+            data[at], size = ord("0") + np.uint8(size % ten), size // ten
+    return data, starts
 
 
 @compiled()

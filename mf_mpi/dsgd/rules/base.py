@@ -165,6 +165,5 @@ class Rule(ABC):
         problem.rotation.run(grid.columns, order, items, work, changes=learn)
         if learn and items is not self.items:
             self.items[:] = problem.columns.from_columns(grid.columns, items)
-        sums = np.stack([losses.sum(axis=1), (stops - starts).sum(axis=1)], axis=1)
-        total, count = problem.history.sum_blocks(sums)
+        total, count = problem.history.sum_blocks(np.array([losses, stops - starts]).sum(axis=2).T)
         return float(total / max(1, count))

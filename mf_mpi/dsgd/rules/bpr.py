@@ -43,8 +43,7 @@ class PairwiseRanking(Rule):
         """Return columns, and the slot of another item for each rating."""
         comm, seed = history.comm, self.problem.seed
         columns = Columns.random(comm, history.item_count, history.blocks, seed, epoch)
-        negatives = draw_negatives(self.job, history, columns, seed, epoch)
-        return columns, columns.slots[negatives] if comm.size > 1 else negatives
+        return columns, draw_negatives(self.job, history, columns, seed, epoch)
 
     def readable(self, loss: float) -> float:
         return loss

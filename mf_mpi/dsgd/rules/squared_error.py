@@ -55,6 +55,9 @@ class SquaredError(Rule):
         if self._level and options.adaptive:
             self._centre_row = new_rows(1, options.n_factors)[0]
             factors_of(self._centre_row, options.n_factors)[:] = self.centre
+        limit = self.LIMIT if options.adaptive else math.inf
+        constants = self.offset - problem.history.origin, 1 / self.unit, limit
+        self._constants = tuple(np.array(constants, np.float32))
         self.expect(scale)
 
     def schedule(self) -> Schedule:
@@ -98,11 +101,9 @@ class SquaredError(Rule):
         return self.SHRINKAGES[int(np.argmin(losses[1:]))]
 
     def loop(self, *common: *Common) -> None:
-        limit = self.LIMIT if self.options.adaptive else math.inf
-        stored_offset = self.offset - self.problem.history.origin
-        offset, per_unit, limit32 = np.array([stored_offset, 1 / self.unit, limit], np.float32)
+        offset, per_unit, limit = self._constants
         loops.squared_error(
-            *common, offset, per_unit, limit32, self._centre_row, self.floor, self.lift
+            *common, offset, per_unit, limit, self._centre_row, self.floor, self.lift
         )
 
 

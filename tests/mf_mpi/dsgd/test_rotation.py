@@ -96,7 +96,7 @@ def test_an_epoch_visits_each_cell_once_in_ring_order(job, blocks, threads, item
 def test_a_negative_is_an_unrated_item_of_the_same_column(job, seed):
     history, last = random_history(job, seed)
     columns = Columns.random(job.comm, history.item_count, history.blocks, seed, epoch=3)
-    negatives = draw_negatives(job, history, columns, seed, epoch=3)
+    negatives = columns.slots.argsort()[draw_negatives(job, history, columns, seed, epoch=3)]
     assert np.array_equal(columns.of_item[negatives], columns.of_item[history.items])
     drawn = triples(job.comm, history.user_of_each(), history.items, negatives)
     assert all(other == item or (user, other) not in last for user, item, other in drawn)
