@@ -52,6 +52,15 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(file, "BLOCK_BYTES", 150)
 
 
+@pytest.fixture(autouse=True)
+def nothing_gathered_on_three_ranks(monkeypatch):
+    """Small data is gathered, so three ranks take the routes of large data."""
+    if world().size == 3:
+        monkeypatch.setattr("lowrank_io.runtime.routing.GATHERED_BYTES", 0)
+        monkeypatch.setattr("mf_mpi.data.ids.GATHERED_TEXTS", 0)
+        monkeypatch.setattr("mf_mpi.dsgd.rotation.GATHERED_BYTES", 0)
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_logreport(report):
     """A test that fails on one rank would leave the others waiting."""

@@ -60,7 +60,7 @@ class Option:
         return "--" + self.name.replace("_", "-")
 
     def check(self, value: Any) -> None:
-        if self.kind is object or (value is None and self.optional):
+        if value is self.default or self.kind is object or (value is None and self.optional):
             return
         allowed = self.spec.allowed()
         if self.kind is bool:

@@ -20,7 +20,7 @@ from mf_mpi.data.id_spelling import DIGITS, LOST, as_cells, as_ids, rounded, wri
 
 MAX_ID_LENGTH = 1000
 NUMBERING_BYTES = 100  # for each distinct id
-GATHERED_TEXTS = 2**13  # so few are numbered sooner by every rank than shared out
+GATHERED_TEXTS = 2**14  # so few are numbered sooner by every rank than shared out
 PLAIN = (str, int, np.str_, np.int32, np.int64)  # types that `str` spells as ids
 # A file keeps ids apart that are longer than these two together, so as to pad the others less.
 LONG_FROM_MEANS, LONG_FROM_BYTES = 3, 16

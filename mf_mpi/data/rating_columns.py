@@ -102,8 +102,9 @@ def rating_columns(
     if frame.named:
         if len(free) > 1 and free[0] in ("C1", "Unnamed: 0"):  # the index that pandas writes
             del free[0]
+        stems = {name: stem(name) for name in free}
         for role, usual in USUAL_NAMES.items():
-            matches = [name for word in usual for name in free if stem(name) == word]
+            matches = [name for word in usual for name in free if stems[name] == word]
             if matches and role not in found:
                 found[role] = matches[0]
                 free.remove(matches[0])

@@ -229,7 +229,7 @@ def _values(frame: Frame, name: str, guessed: bool) -> Array:
     column = frame.relabelled(name).without(MISSING) if frame.source.relabel else frame.column(name)
     exact = numbers(frame, name, remedy, column)
     largest = np.finfo(np.float32).max
-    huge = (exact > largest) | (exact < -largest)
+    huge = (exact > largest) | (exact < -largest) if exact.dtype.kind == "f" else np.zeros(0, bool)
     frame.refuse(huge, lambda row: f"the rating {exact[row]:g} is too large.")
     return exact
 
@@ -252,7 +252,7 @@ def _describe(comm: Comm, value: Array, total: int) -> list[str]:
     low, high = extremes(comm, value)
     tally = np.zeros(3)
     for part in (value[rows] for rows in tiles(len(value), TILE_ROWS)):
-        tally += part.sum(dtype=float), np.sum(part == 0), np.sum(part != np.rint(part))
+        tally += part.sum(dtype=float), *map(np.count_nonzero, (part == 0, part != np.rint(part)))
     added, zeros, fractions = comm.sum(tally)
     digits = 6 if value.dtype == np.float32 else 15
     notes = [f"Ratings run from {low:.{digits}g} to {high:.{digits}g}."]

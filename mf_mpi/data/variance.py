@@ -50,7 +50,7 @@ def bias_variances(history: History, scale: Scale, ratings: int) -> tuple[float,
 
 def _terms(tallies: Array) -> tuple[float, float, float]:
     """Return τ²'s numerator, its denominator, and the numerator's variance if τ² is 0."""
-    counts, sums, squares = tallies[tallies[:, COUNT] > 1].T.astype(np.float64)
+    counts, sums, squares = tallies.compress(tallies[:, COUNT] > 1, axis=0).T.astype(np.float64)
     products = np.sum((sums**2 - squares) / counts) / RESOLUTION**2
     return products, np.sum(counts - 1), 2 * np.sum(1 - 1 / counts)
 

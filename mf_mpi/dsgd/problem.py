@@ -6,6 +6,7 @@ import numpy as np
 
 from lowrank_io.arrays import Array
 from lowrank_io.job import Job
+from lowrank_io.runtime.keyed_random import hashed
 from mf_mpi.data.by_user import History
 from mf_mpi.data.scale import Scale
 from mf_mpi.data.variance import bias_variances
@@ -13,12 +14,14 @@ from mf_mpi.dsgd.columns import Columns
 from mf_mpi.dsgd.grid import Grid, build_grid
 from mf_mpi.dsgd.rotation import Rotation
 from mf_mpi.model.factors import Factors
+from mf_mpi.streams import Stream
 
 # More held-out ratings give a steadier signal to stop on, but are learned only late.
 HELD_SHARE = 0.05
 HELD_RATINGS = (500, 200_000)
 MOST_HELD_SHARE = 0.2
 FEWEST_TO_HOLD_OUT = 200
+ORDERS_AT_ONCE = 12  # an epoch drives the code that draws them out of the cache
 
 
 class Problem:
@@ -39,6 +42,16 @@ class Problem:
         held = np.clip(HELD_SHARE * self.ratings, *HELD_RATINGS)
         enough = hold_out and self.ratings >= FEWEST_TO_HOLD_OUT
         self.held_share = min(float(held) / self.ratings, MOST_HELD_SHARE) if enough else 0.0
+        self._orders: dict[int, Array] = {}
+
+    def order(self, epoch: int) -> Array:
+        """Return the column at each position. Local."""
+        if epoch not in self._orders:
+            columns, epochs = np.arange(self.history.blocks), range(epoch, epoch + ORDERS_AT_ONCE)
+            self._orders = {
+                e: hashed(columns, self.seed, Stream.ORDER, e).argsort() for e in epochs
+            }
+        return self._orders[epoch]
 
     @functools.cached_property
     def bias_variances(self) -> tuple[float, float]:

@@ -79,7 +79,6 @@ class Rotation:
             rows, steps = self._gathered(columns, items), self._all_at_once
         elif comm.size > 1:
             ring = self._ring(columns, order, items)
-            ring.take_over()
             rows, shifts = ring.room, ring.shifts
         for step, cells in enumerate(steps):
             self._job.threads.map(lambda c: work(c[0], order[c[1]], rows, shifts[c[1]]), cells)
@@ -122,12 +121,12 @@ class Rotation:
         first_slots = [slots[column] for column in positions]
         ring = _Ring(self._job.comm, room, starts, first_slots, size, halves, self._split)
         first = slots[self._own.start]
-        ring.kept = [
+        kept = [
             (self._ranks[position], items[slots[column] - first : slots[column + 1] - first])
             for position, column in enumerate(positions)
             if column in self._own
         ]
-        ring.keepers = {position: self._ranks[positions[position]] for position in self._own}
+        ring.take_over(kept, {position: self._ranks[positions[position]] for position in self._own})
         return ring
 
     def _half(self, worker: int, phase: int, half: int) -> range:
@@ -155,9 +154,6 @@ class _Ring:
     A pass over small data takes a millisecond, so this works on lists, which are quicker to start.
     """
 
-    kept: Messages  # the columns that this rank keeps, each with the rank that starts it
-    keepers: dict[int, int]  # of the positions that this rank starts
-
     def __init__(
         self, comm: Comm, room: Array, starts: list[int], slots: list[int], size: int,
         halves: list[range], split: int,
@@ -177,8 +173,10 @@ class _Ring:
             self._place(positions, size * number)
         self.wait: Callable[[], None] = lambda: None
 
-    def take_over(self) -> None:
-        self._comm.transfer(self.kept, self._in_hand())()
+    def take_over(self, kept: Messages, keepers: dict[int, int]) -> None:
+        """Send the columns `kept` here to the ranks that start them, and receive some positions."""
+        self._kept, self._keepers = kept, keepers
+        self._comm.transfer(kept, self._in_hand())()
 
     def shift(self, half: int, leaving: range, coming: range) -> None:
         """Start to send some positions to the rank before, and to receive others from the next."""
@@ -193,7 +191,7 @@ class _Ring:
         )
 
     def hand_back(self) -> None:
-        self._comm.transfer(self._in_hand(), self.kept)()
+        self._comm.transfer(self._in_hand(), self._kept)()
 
     def _place(self, positions: range, first_row: int) -> None:
         for position in positions:
@@ -204,4 +202,4 @@ class _Ring:
         return self.room[first_row : first_row + self._starts[stop] - self._starts[first]]
 
     def _in_hand(self) -> Messages:
-        return [(r, self._rows(p, p + 1, self._first_rows[p])) for p, r in self.keepers.items()]
+        return [(r, self._rows(p, p + 1, self._first_rows[p])) for p, r in self._keepers.items()]

@@ -56,7 +56,7 @@ def factors_of(rows: Array, factors: int) -> Array:
 
 def set_steps(rows: Array, counts: Array, factor: Steps, bias: Steps) -> None:
     """Write the steps into the headers. A row whose count is zero will not move."""
-    _set_steps(rows, STEP, counts, Steps(*map(float, factor)), Steps(*map(float, bias)))
+    _set_steps(rows, STEP, counts, np.array([factor, bias], float))
 
 
 def randomize(
@@ -67,7 +67,9 @@ def randomize(
 
 
 @compiled()
-def _set_steps(rows: Array, first: int, counts: Array, factor: Steps, bias: Steps) -> None:
+def _set_steps(rows: Array, first: int, counts: Array, both: Array) -> None:
+    factor = Steps(both[0, 0], both[0, 1], both[0, 2], both[0, 3], both[0, 4])
+    bias = Steps(both[1, 0], both[1, 1], both[1, 2], both[1, 3], both[1, 4])
     for row in range(len(rows)):
         n = max(counts[row], 1.0)
         moves, per_rating = counts[row] > 0, 1 / n

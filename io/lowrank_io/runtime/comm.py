@@ -200,20 +200,21 @@ class Comm:
         for rank, array in receive:
             if rank == self.rank:
                 array[...] = next(own)
-        incoming, outgoing = self._pieces(receive), self._pieces(send)
+        (incoming, received), (outgoing, sent) = self._pieces(receive), self._pieces(send)
         requests: list[Any] = []
 
         def start() -> None:  # which copies a message that has already arrived
-            requests.extend([self._comm.Irecv(*piece, DATA_TAG) for piece in incoming])
-            requests.extend([self._comm.Isend(*piece, DATA_TAG) for piece in outgoing])
+            for post, pieces in ((self._comm.Irecv, incoming), (self._comm.Isend, outgoing)):
+                for data, rank in pieces:
+                    requests.append(post([data, _mpi().BYTE], rank, DATA_TAG))
 
         def wait() -> None:
             if requests:
                 self._counted(0, _mpi().Request.Waitall, requests, messages=0)
                 requests.clear()
 
-        size = max(sum([len(data) for data, _ in side]) for side in (incoming, outgoing))
-        self._counted(size, start, messages=len(outgoing))
+        if incoming or outgoing:
+            self._counted(max(sent, received), start, messages=len(outgoing))
         return wait
 
     def barrier(self) -> None:
@@ -276,14 +277,17 @@ class Comm:
             self._comm.Abort(code)
         os._exit(code)
 
-    def _pieces(self, messages: Messages) -> list[tuple[Array, int]]:
-        """Return the bytes that travel, each with the other rank."""
-        return [
-            (_raw(array)[first : first + PIECE_BYTES], rank)
-            for rank, array in messages
-            if rank != self.rank
-            for first in range(0, array.nbytes, PIECE_BYTES)
-        ]
+    def _pieces(self, messages: Messages) -> tuple[list[tuple[Array, int]], int]:
+        """Return what travels, each piece with the other rank, and the bytes in all."""
+        pieces, total = [], 0
+        for rank, array in messages:
+            size = array.nbytes * (rank != self.rank)
+            if size > PIECE_BYTES:
+                pieces += [(_raw(array)[piece], rank) for piece in tiles(size, PIECE_BYTES)]
+            elif size:
+                pieces.append((array, rank))
+            total += size
+        return pieces, total
 
     def _broadcast(self, array: Array, root: int) -> None:
         for piece in tiles(array.nbytes, PIECE_BYTES):

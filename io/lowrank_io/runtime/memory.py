@@ -69,7 +69,8 @@ def resident_bytes() -> int:
     """Return the memory that this process holds now, or where the system does not say, its most."""
     if sys.platform != "linux":
         return peak_bytes()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+    with open("/proc/self/statm", "rb", buffering=0) as sizes:
+        return int(sizes.read().split()[1]) * resource.getpagesize()
 
 
 def keep_freed_memory(size: int) -> None:

@@ -9,6 +9,7 @@ from lowrank_io.arrays import Array, tiles
 from lowrank_io.runtime.comm import Comm
 
 FETCHED_BYTES = 2**22  # at a time
+GATHERED_BYTES = 2**21  # so few arrive whole sooner than the asking would take
 
 
 class Routing:
@@ -57,8 +58,10 @@ def fetch(comm: Comm, bounds: Array, rows: Array, wanted: Array) -> Array:
     """Return the `wanted` ones of rows that the ranks hold between `bounds`. Collective."""
     if comm.size == 1:
         return rows[wanted]
-    result = np.empty((len(wanted), *rows.shape[1:]), rows.dtype)
     row_bytes = max(8, rows.itemsize * math.prod(rows.shape[1:]))
+    if bounds[-1] * row_bytes <= GATHERED_BYTES:
+        return comm.concatenate(rows, np.diff(bounds)).take(wanted, axis=0)
+    result = np.empty((len(wanted), *rows.shape[1:]), rows.dtype)
     for part in tiles(comm.max(len(wanted)), 1 + FETCHED_BYTES // row_bytes):
         routing = Routing.by_range(comm, bounds, wanted[part])
         asked = routing.to_owners(wanted[part]) - bounds[comm.rank]

@@ -99,7 +99,7 @@ class Rule(ABC):
         problem, grid = self.problem, self.grid(schedule.epoch)
         set_steps(self.users, problem.user_counts, *self.steps(schedule, self.bias_penalties[0]))
         set_steps(self.items, problem.item_counts, *self.steps(schedule, self.bias_penalties[1]))
-        order = hashed(np.arange(grid.blocks), problem.seed, Stream.ORDER, schedule.epoch).argsort()
+        order = problem.order(schedule.epoch)
         return self._pass(grid, order, START, HELD if schedule.searching else END, learn=True)
 
     def measure(self, probe: Grid) -> float:

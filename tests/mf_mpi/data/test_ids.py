@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from lowrank_io.storage import checksums
+from lowrank_io.table.columns import Numbers
 from lowrank_io.table.texts import Texts
 from mf_mpi.data.ids import Ids
 from mf_mpi.model import ranking
@@ -79,3 +80,12 @@ def test_a_few_users_are_listed_for_without_reading_the_others(job, folder, monk
         for each in (Model.load(job.comm, path, only=users), model)
     )
     np.testing.assert_equal(found, expected)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.int64, np.uint64])
+def test_integers_are_spelled_as_python_spells_them(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    for values in ([low, high, 0, 9, 10, low, 100], [high, high - 3, high], [low + 5, low]):
+        codes, texts = Numbers(np.array(values, dtype)).distinct_texts()
+        assert texts.take(codes).tolist() == list(map(str, values))
+        assert len(texts) == len(set(values))
