@@ -4,6 +4,9 @@ A user or an item is one row of floats: a header of one vector, then its factors
 to whole vectors. The header holds the bias and this epoch's step sizes, so that a row can travel
 alone. A row x with gradient g moves to KEEP · x + STEP · g.
 
+A step waits on its error. Meanwhile the next rating's product is computed, and kept unless the
+step touches one of its rows.
+
 Every rule has the same arguments:
 
     users, items    this rank's users, and the items in hand
@@ -36,6 +39,17 @@ load, splat = of_width(LANES)
 ZERO = np.float32(0)
 
 
+@compiled(**INNER_LOOP, forceinline=True)
+def _product(
+    users: Array, items: Array, entry: Array, shift: np.uint64, width: int, lift: Any
+) -> Any:
+    p, q, products = users[entry[0]], items[shift + entry[1]], splat(ZERO)
+    for k in range(LANES, width, LANES):
+        p_k = load(p, k) if lift is None else load(p, k) + load(lift[entry[0]], k)
+        products = products + p_k * load(q, k)
+    return total(products)
+
+
 @compiled(**INNER_LOOP)
 def squared_error(
     users: Array, items: Array, entries: Array, starts: Array, stops: Array, shifts: Array,
@@ -51,23 +65,25 @@ def squared_error(
     ratings, one, last = entries.view(np.float32), np.float32(1), np.uint64(len(entries) - 1)
     width = len(shape) * LANES
     for cell in range(len(starts)):
-        loss, shift = 0.0, np.uint64(shifts[cell])
-        for n in range(np.uint64(starts[cell]), np.uint64(stops[cell])):
+        loss, shift, stop = 0.0, np.uint64(shifts[cell]), np.uint64(stops[cell])
+        product, known = ZERO, False
+        for n in range(np.uint64(starts[cell]), stop):
             user, soon = entries[n, 0], min(n + np.uint64(AHEAD), last)
             p, q = users[user], items[shift + entries[n, 1]]
             for k in range(0, width, LANES):
                 prefetch(users[entries[soon, 0]], k)
                 prefetch(items[shift + entries[soon, 1]], k)
-            products = splat(ZERO)
-            for k in range(LANES, width, LANES):
-                p_k = load(p, k) if lift is None else load(p, k) + load(lift[user], k)
-                products = products + p_k * load(q, k)
+            if not known:
+                product = _product(users, items, entries[n], shift, width, lift)
             p_bias, q_bias = p[BIAS], q[BIAS]
-            error = (ratings[n, 2] - offset) * per_unit - p_bias - q_bias - total(products)
+            error = (ratings[n, 2] - offset) * per_unit - p_bias - q_bias - product
             loss += error * error
             if not learn:
                 continue
             error = min(max(error, -limit), limit)
+            later = entries[min(n + np.uint64(1), stop - np.uint64(1))]
+            product = _product(users, items, later, shift, width, lift)
+            known = (later[0] != user) & (later[1] != entries[n, 1])
             p_keep, p_gain, q_keep, q_gain = p[KEEP], p[STEP] * error, q[KEEP], q[STEP] * error
             for k in range(LANES, width, LANES):
                 p_k, q_k = load(p, k), load(q, k)
@@ -101,7 +117,6 @@ def pairwise_ranking(
 
     With x = b_i − b_j + p·(q_i − q_j) and e = 1 / (1 + exp(x)), the gradients of log(1 − e) are
     e (q_i − q_j), ±e p, and ±e for a bias. The loss is the number of pairs in the wrong order.
-    The next x is computed while e is on its way, and kept unless the update touches its rows.
     """
     one, last = np.float32(1), np.uint64(len(entries) - 1)
     width = len(shape) * LANES
