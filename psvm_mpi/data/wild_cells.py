@@ -71,7 +71,7 @@ def _suspects(comm: Comm, X: Matrix, moments: Moments) -> Array:
 def _outermost(comm: Comm, X: Matrix, columns: Array, moments: Moments) -> Array:
     """Return columns × 2 × OUTERMOST: the largest distinct values of −x and of x, descending."""
     mine = np.full((len(columns), 2, OUTERMOST), -np.inf)
-    mine[moments.nonzero[columns] < moments.rows, :, 0] = 0  # which a sparse matrix does not store
+    mine[moments.nonzero[columns] < moments.rows, :, 0] = 0  # zeros are not visited
     if isinstance(X, np.ndarray):
         _collect_dense(np.ascontiguousarray(X), columns, mine)
     else:
@@ -104,8 +104,9 @@ def _insert(ends: Array, slot: int, side: int, value: float) -> None:
 def _collect_dense(X: Array, columns: Array, ends: Array) -> None:
     for row in range(X.shape[0]):
         for slot, column in enumerate(columns):
-            _insert(ends, slot, 0, -X[row, column])
-            _insert(ends, slot, 1, X[row, column])
+            if X[row, column]:
+                _insert(ends, slot, 0, -X[row, column])
+                _insert(ends, slot, 1, X[row, column])
 
 
 @compiled()

@@ -19,6 +19,7 @@ import numpy as np
 from lowrank_io.arrays import Array, Matrix
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.jit import REORDER, compiled
+from psvm_mpi.kernel import lattice
 from psvm_mpi.kernel.loops import GAUSSIAN, LAPLACIAN, POLYNOMIAL, SIGMOID
 from psvm_mpi.kernel.rows import NO_COLUMNS, NO_STARTS, Rows
 
@@ -162,6 +163,9 @@ def _centre(comm: Comm, X: Matrix, scale: float) -> Array:
         return np.zeros(X.shape[1])
     median, reach = np.sort(sample, axis=0)[len(sample) // 2], CENTRE_REACH / scale
     centre = median + np.clip(sample - median, -reach, reach).mean(axis=0)
+    if X.shape[1] >= lattice.FROM_COLUMNS:  # a centre among the values keeps them whole
+        nearest = np.take_along_axis(sample, abs(sample - centre).argmin(axis=0)[None], axis=0)[0]
+        centre = nearest if lattice.step_of((sample - nearest).ravel()) else centre
     # Where most values are wild, subtracting one would wipe out the others.
     wipes_out = abs(centre) > np.maximum(FAR / scale, 2 * abs(sample).min(axis=0))
     return np.where(wipes_out, 0.0, centre)

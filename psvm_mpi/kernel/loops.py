@@ -62,6 +62,7 @@ def panel_loop(kind: int, dense: bool) -> Callable[..., None]:
         sums: Array,
         near: Array,
         run_rows: int,
+        mirror: tuple[Array, Array] | None,
     ) -> None:
         """Evaluate the kernel between rows[first:last] and all points, over `width` columns.
 
@@ -69,13 +70,14 @@ def panel_loop(kind: int, dense: bool) -> Callable[..., None]:
         point, padded to whole panels; with `add_block` it brings the products of other columns.
         With no `weights` the values go into `block`; else their weighted sum is added to `sums`.
         Unless it is empty, `near` says which runs of points count for each run of `run_rows` rows.
+        A `mirror` has weights for the rows, and LANES sums for each point that they are added to.
         """
         values, columns, starts, offsets = rows
         point_values, point_columns, point_starts, point_offsets = points
         stride = len(block) // max(1, len(point_offsets))
-        buffer = np.zeros((width + 3) * LANES, values.dtype)
+        buffer = np.zeros((width + 4) * LANES, values.dtype)
         aligned = buffer[(64 - np.intp(buffer.ctypes.data) % 64) // buffer.itemsize :]
-        scratch, panel = aligned[:LANES], aligned[LANES:]
+        scratch, row_weights, panel = aligned[:LANES], aligned[LANES:], aligned[2 * LANES :]
         zero = splat(buffer[0])
 
         for top in range(first, last, LANES):
@@ -92,6 +94,8 @@ def panel_loop(kind: int, dense: bool) -> Callable[..., None]:
                     for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
                         panel[np.uintp(columns[entry] * LANES + lane)] = values[entry]
             row_offsets, total = load(scratch, 0), zero
+            if mirror is not None:
+                row_weights[:count], row_weights[count:LANES] = mirror[0][top : top + count], 0
 
             # Two points at a time, so that neither waits for its own previous addition.
             following = 0
@@ -129,6 +133,11 @@ def panel_loop(kind: int, dense: bool) -> Callable[..., None]:
                 total = total + x * weights[p]
                 if q > p:
                     total = total + y * weights[q]
+                if mirror is not None:
+                    back, own = mirror[1], load(row_weights, 0)
+                    x, y = load(back, p * LANES) + x * own, load(back, q * LANES) + y * own
+                    store(back, p * LANES, x)
+                    store(back, q * LANES, y)
                 if (q + 1) % RUN_POINTS == 0 or q + 1 == len(weights):
                     store(scratch, 0, total)
                     total = zero

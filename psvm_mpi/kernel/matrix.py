@@ -4,6 +4,7 @@ The products come from whichever route is fastest for the rows:
 
     narrow rows, dense or sparse    the panel loop alone
     wide dense rows                 BLAS
+    the same, of whole numbers      16-bit integers
     wide sparse rows                the panel loop, with an inverted index for rare columns
     points far from the centre      differences, since their products would cancel
     a linear kernel's product       X (Xᵀβ)
@@ -19,7 +20,7 @@ import numpy as np
 from lowrank_io.arrays import Array, tiles
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.threads import Threads
-from psvm_mpi.kernel import linear, locality
+from psvm_mpi.kernel import lattice, linear, locality
 from psvm_mpi.kernel.definitions import FAR, Kernel
 from psvm_mpi.kernel.loops import (
     LANES,
@@ -58,6 +59,11 @@ class KernelMatrix:
         self.by_blas = rows.dense and wide and self._kind != LAPLACIAN
         self._has_far_rows = kernel.by_distance and rows.offsets.min(initial=0) < -FAR
         self._by_index = not rows.dense and rows.width > PANEL_COLUMNS
+
+    @property
+    def can_mirror(self) -> bool:
+        """The loop's idle lanes are given no weight, so their values must be finite."""
+        return self.kernel.by_distance and not self._has_far_rows
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -98,11 +104,13 @@ class KernelMatrix:
         return WORK_OF_EXP + slower * values / max(1, rows) + WORK_OF_INDEX * self._by_index
 
     def add_product(
-        self, points: Rows, weights: Array, sums: Array, negligible: float = 0.0
-    ) -> None:
+        self, points: Rows, weights: Array, sums: Array, negligible: float = 0.0,
+        mirror: tuple[Array, Array] | None = None,
+    ) -> None:  # fmt: skip
         """Add Σⱼ weights[j] · k(points[j], row) to each row's entry of the float64 `sums`.
 
         Tiles whose values are all `negligible` are skipped, which needs rows and points in order.
+        A `mirror` has weights for the rows and sums for the points, and gets the reverse product.
         """
         if not len(points) or not len(self):
             return
@@ -112,9 +120,11 @@ class KernelMatrix:
         weights = weights.astype(self.rows.dtype)
         two_passes = self.by_blas or self._by_index
         size = RUN_POINTS * (1 + PANEL_POINT_BYTES * len(points) // (RUN_POINTS * points.nbytes))
-        size = TILE_POINTS if two_passes else size
-        batches = [(points[part], weights[part]) for part in tiles(len(points), size)]
-        panel_parts = [self._panel_part(some) for some, _ in batches]
+        size = TILE_POINTS if two_passes or mirror else size
+        batches = list(tiles(len(points), size))
+        parts = [points[batch] for batch in batches]
+        panel_parts = [self._panel_part(some) for some in parts]
+        row_weights = mirror[0].astype(self.rows.dtype) if mirror else self._nothing
         self._index()
         boxes = self._boxes if negligible and not two_passes else None
 
@@ -122,27 +132,35 @@ class KernelMatrix:
             taxicab, runs = self._kind == LAPLACIAN, locality.boxes(some, RUN_POINTS)
             return locality.near_runs(boxes, runs, taxicab, -math.log2(negligible))
 
-        nears = self.threads.map(near, (some for some, _ in batches)) if boxes else None
+        nears = self.threads.map(near, parts) if boxes else None
 
-        def add(own: slice) -> None:
-            count = own.stop - own.start
-            step = TILE_ROWS if two_passes else max(1, count)
+        def add(own: slice) -> Array:
+            count, back = own.stop - own.start, np.zeros(len(points) if mirror else 0)
+            step = TILE_ROWS if two_passes or mirror else max(1, count)
             buffer = np.empty(size * padded(TILE_ROWS) * two_passes, self.rows.dtype)
             for tile in tiles(count, step):
                 part = slice(own.start + tile.start, own.start + tile.stop)
                 stride = padded(tile.stop - tile.start) * two_passes
-                for k, (some, scales) in enumerate(batches):
+                for k, (batch, some) in enumerate(zip(batches, parts, strict=True)):
                     block = buffer[: len(some) * stride].reshape(len(some), stride)
-                    mask = nears[k] if nears else ALL_NEAR
-                    self._evaluate(some, panel_parts[k], part, block, scales, sums, mask)
+                    given = some, panel_parts[k], part, block, weights[batch], sums
+                    if mirror:
+                        lanes = np.zeros(len(some) * LANES, self.rows.dtype)
+                        self._evaluate(*given, mirror=(row_weights, lanes))
+                        back[batch] += lanes.reshape(-1, LANES) @ np.ones(LANES)
+                    else:
+                        self._evaluate(*given, nears[k] if nears else ALL_NEAR)
+            return back
 
         if nears:  # the work is uneven, so threads take small parts in turn
-            parts = 8 * self.threads.count - 7
+            turns = 8 * self.threads.count - 7
             self.threads.map(
-                add, tiles(len(self), RUN_ROWS * (1 + len(self) // (parts * RUN_ROWS)))
+                add, tiles(len(self), RUN_ROWS * (1 + len(self) // (turns * RUN_ROWS)))
             )
-        else:
-            self.threads.split(add, len(self), THREAD_FROM_VALUES // len(points))
+            return
+        backs = self.threads.split(add, len(self), THREAD_FROM_VALUES // len(points))
+        if mirror:
+            mirror[1][:] += sum(backs)
 
     @functools.cached_property
     def _boxes(self) -> locality.Boxes:
@@ -157,6 +175,7 @@ class KernelMatrix:
         weights: Array,
         sums: Array = NO_SUMS,
         near: Array = ALL_NEAR,
+        mirror: tuple[Array, Array] | None = None,
     ) -> None:
         if isinstance(self.kernel, Precomputed):
             return self.kernel.evaluate(points, self.rows[part], block, weights, sums[part])
@@ -169,8 +188,11 @@ class KernelMatrix:
                 weights = np.where(points.offsets < -FAR, 0, weights)
         if self.by_blas:
             count = part.stop - part.start
-            with np.errstate(over="ignore", invalid="ignore"):  # the loop makes those values 0
-                np.matmul(points.matrix(), self.rows.matrix()[part].T, out=block[:, :count])
+            if self._lattice and (whole := lattice.packed(points, self._lattice.step)):
+                lattice.multiply(whole, self._lattice, part, block)
+            else:
+                with np.errstate(over="ignore", invalid="ignore"):  # the loop makes those values 0
+                    np.matmul(points.matrix(), self.rows.matrix()[part].T, out=block[:, :count])
             block[:, count:] = 0
         elif self._by_index:
             first, last = part.start, part.stop
@@ -179,7 +201,7 @@ class KernelMatrix:
             self._power, self._panel_rows.arrays, panel_points.arrays,
             panel_points.width, part.start, part.stop,
             block.reshape(-1), self.by_blas or self._by_index, weights, sums,
-            near, RUN_ROWS,
+            near, RUN_ROWS, mirror,
         )  # fmt: skip
         if len(far) and not len(weights):
             block[far, : len(rows)] = exact
@@ -197,7 +219,13 @@ class KernelMatrix:
 
     def _index(self) -> None:
         """Build what the loops read, once, before the threads start."""
-        _ = self._panel_rows, self._by_index and self._by_column
+        _ = self._panel_rows, self._by_index and self._by_column, self._lattice
+
+    @functools.cached_property
+    def _lattice(self) -> lattice.Packed | None:
+        return (
+            lattice.packed(self.rows, lattice.step_of(self.rows.values)) if self.by_blas else None
+        )
 
     @functools.cached_property
     def _panel_rows(self) -> Rows:

@@ -56,7 +56,7 @@ def solve_path(
             return pack([solution])
         if not refiner or route.by_linear_solver:
             plan.require(job, 0, stored=False)
-            refiner = Refiner(job, matrix, ids, plan, _start(instance, route))
+            refiner = Refiner(instance, _start(instance, route))
         return pack([refiner.solve(instance.problem, part)])
 
     return [unpack(checkpoint.once(f"C-{c}", functools.partial(solve, c)))[0] for c in costs]

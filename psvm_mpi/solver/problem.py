@@ -5,7 +5,6 @@
 The decision function is f(x) = Σⱼ βⱼ k(xⱼ, x) + bias. Arrays hold this rank's rows.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,13 +26,8 @@ class Problem:
     two_sided: bool = False  # a row's β may take either sign
 
     def take(self, index: Array) -> "Problem":
-        return self.mapped(lambda values: values[index])
-
-    def mapped(self, move: Callable[[Array], Array]) -> "Problem":
-        """Return the problem on rows that were chosen or moved."""
-        return replace(
-            self, target=move(self.target), lower=move(self.lower), upper=move(self.upper)
-        )
+        target, lower, upper = self.target[index], self.lower[index], self.upper[index]
+        return replace(self, target=target, lower=lower, upper=upper)
 
     def scaled(self, factor: Array | float) -> "Problem":
         """Return the problem with every row's cost multiplied."""

@@ -192,6 +192,28 @@ def copy_word(typing: Any, data: Any, start: Any, separator: Any, out: Any, plac
 
 
 @intrinsic
+def add_pair_products(typing: Any, sums: Any, a: Any, b: Any) -> Any:
+    """Each 32-bit lane of `a` and `b` holds two 16-bit integers; add both products to `sums`."""
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        halves, wide = (ir.VectorType(kind, 2 * a.lanes) for kind in (ir.IntType(16), I32))
+        products = builder.mul(
+            *(builder.sext(builder.bitcast(v, halves), wide) for v in values[1:])
+        )
+        masks = (ir.VectorType(I32, a.lanes)([*range(k, 2 * a.lanes, 2)]) for k in (0, 1))
+        pairs = builder.add(*(builder.shuffle_vector(products, products, m) for m in masks))
+        return builder.add(values[0], pairs)
+
+    return sums(sums, a, b), emit
+
+
+@intrinsic
+def as_floats(typing: Any, x: Any) -> Any:
+    kind = ir.VectorType(ir.FloatType(), x.lanes)
+    return Vector(types.float32, x.lanes)(x), lambda _, b, __, values: b.sitofp(values[0], kind)
+
+
+@intrinsic
 def absolute(typing: Any, x: Any) -> Any:
     name = f"llvm.fabs.v{x.lanes}f{x.dtype.bitwidth}"
     return x(x), lambda _, builder, __, values: _call(builder, name, values[0].type, *values)

@@ -16,15 +16,12 @@ import numpy as np
 
 from lowrank_io.arrays import Array
 from lowrank_io.runtime.comm import Comm
-from psvm_mpi.kernel import linear
 from psvm_mpi.kernel.matrix import KernelMatrix
-from psvm_mpi.kernel.rows import allgather_rows
-from psvm_mpi.solver.exact import choice, smo
+from psvm_mpi.solver.exact import choice, passes, smo
 from psvm_mpi.solver.exact.cache import KernelCache
 from psvm_mpi.solver.exact.rounds import Variables, Workers
 from psvm_mpi.solver.problem import Problem
 
-BATCH_POINTS = 4096  # gathered at once in a pass over the rows
 # Where rounding keeps the gap open, give up after this many steps, or as many a row.
 MOST_STEPS, MOST_STEPS_PER_ROW = 10**8, 1000
 NEIGHBOURHOODS = 64  # at once, or one a worker if those are more
@@ -219,16 +216,9 @@ class Refinement:
     def _add_product(
         self, source: KernelMatrix, weights: Array, target: KernelMatrix, sums: Array
     ) -> None:
-        comm, moved = self._comm, np.flatnonzero(weights)
-        if source.kernel.name == "linear":
-            w = comm.sum(linear.transposed_times(source.threads, source.rows, weights))
-            return linear.add_times(target.threads, target.rows, w, sums)
-        count, distance = comm.sum(np.array([len(moved), abs(weights).sum()]))
-        negligible = self._negligible(distance)
-        for mine in np.array_split(moved, -(-count // BATCH_POINTS)) if count else ():
-            points, gathered = allgather_rows(comm, source.rows.take(mine), weights[mine])
-            target.add_product(points, gathered, sums, negligible)
-            self._report(self)
+        negligible = self._negligible(self._comm.sum(abs(weights).sum()))
+        given = source, weights, target, sums, negligible
+        passes.add_product(self._comm, *given, lambda: self._report(self))
 
     def _given_up(self) -> bool:
         return max(self.steps, self.rounds * choice.WORKING_SET) > self._most_steps

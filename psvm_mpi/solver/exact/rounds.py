@@ -135,7 +135,9 @@ class Workers:
         if len(chosen) > smo.LARGEST_SET:  # on thousands of ranks, each of which offers a few
             worst = (-smo.slopes(*given.take(chosen), self.epsilon)).argsort(axis=1)
             chosen = chosen[np.unique(worst[:, : smo.LARGEST_SET // 2])]
-        return chosen[order_by_locality(points.take(chosen))] if self.local else chosen
+        if self.local:
+            return chosen[order_by_locality(points.take(chosen))]
+        return chosen if points.dense else chosen[np.diff(points.starts)[chosen].argsort()]
 
     def _stepping(self, matrix: KernelMatrix, rows: Rows) -> Rows:
         return matrix.kernel.in_precision(rows, np.float32) if self.rough else rows

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from lowrank_io.arrays import Array
-from lowrank_io.job import Job
 from lowrank_io.storage.checkpoint import Checkpoint, by_row
 from lowrank_io.storage.hdf5 import Json, Tree
 from psvm_mpi.kernel.definitions import float32_suffices
@@ -16,7 +15,7 @@ from psvm_mpi.options import Options
 from psvm_mpi.solver.exact.arrangement import Arrangement
 from psvm_mpi.solver.exact.choice import WHOLE_SET
 from psvm_mpi.solver.exact.descent import Refinement, Report
-from psvm_mpi.solver.plan import Plan
+from psvm_mpi.solver.plan import Instance
 from psvm_mpi.solver.problem import Problem
 from psvm_mpi.solver.solution import Solution, after_refinement
 
@@ -40,14 +39,14 @@ class Start:
 class Refiner:
     """All methods are collective."""
 
-    def __init__(
-        self, job: Job, matrix: KernelMatrix, ids: Array, plan: Plan, start: Start
-    ) -> None:
-        self._job, self._ids, self._plan, self._start = job, ids, plan, start
+    def __init__(self, instance: Instance, start: Start) -> None:
+        job = self._job = instance.job
+        self._ids, self._plan, self._start = instance.ids, instance.plan, start
         with job.stage("refine"):
-            self._arrangement = Arrangement(job.comm, matrix)
+            self._arrangement = Arrangement(job.comm, instance.matrix, instance.problem.target)
         self._matrix = self._draft_matrix = self._arrangement.matrix
         self._draft: Refinement | None = None  # the last solution, which warms the next
+        self._largest_cost = 0.0  # of the rows as given
 
     def solve(self, problem: Problem, checkpoint: Checkpoint) -> Solution:
         comm, figures, arrangement = self._job.comm, self._start.figures, self._arrangement
@@ -61,10 +60,11 @@ class Refiner:
                     done = math.log(gaps[0] / gaps[-1]) / math.log(2 * gaps[0] / tolerance)
                     advance(done, f"round {refinement.rounds}, gap {refinement.gap:.3g}")
                 checkpoint.offer(
-                    lambda: self._start.state(self._ids, arrangement.back(refinement.beta))
+                    lambda: self._start.state(self._ids, arrangement.back(refinement.beta, problem))
                 )
 
-            arranged = problem.mapped(arrangement.forward)
+            self._largest_cost = comm.max(problem.cost.max(initial=0))
+            arranged = arrangement.problem(problem)
             result = self._started(arranged, report)
             if self._draft_matrix is self._matrix:
                 result.run(report)
@@ -72,7 +72,7 @@ class Refiner:
                 result = self._finished(result, arranged, report)
             report(result)
 
-            beta = arrangement.back(result.beta)
+            beta = arrangement.back(result.beta, problem)
             support, bounded = problem.support(beta, 0.0)
             counts = comm.sum(np.array([support.sum(), bounded.sum()])).tolist()
             bias = result.bias()
@@ -92,27 +92,27 @@ class Refiner:
             return self._draft
         comm, start = self._job.comm, self._start
         kernel, rows = self._matrix.kernel, self._matrix.rows
-        if self._float32_steps(problem, DRAFT_GAP):
+        if self._float32_steps(DRAFT_GAP):
             self._draft_matrix = self._matrix.on(kernel.in_precision(rows, np.float32))
         self._draft = self._refinement(self._draft_matrix, problem, self._plan.cache_bytes)
-        beta, errors = map(self._arrangement.forward, (start.beta, start.errors))
+        beta, errors = self._arrangement.summed(start.beta), self._arrangement.forward(start.errors)
         self._draft.move_to(problem.balanced(comm, beta, errors), report)
         return self._draft
 
     def _finished(self, draft: Refinement, problem: Problem, report: Report) -> Refinement:
         draft.run(report, DRAFT_GAP * draft.tolerance)
-        result = self._refinement(self._matrix, problem, 0, self._float32_steps(problem, 1))
+        result = self._refinement(self._matrix, problem, 0, self._float32_steps(1))
         result.rounds, result.steps = draft.rounds, draft.steps
         result.move_to(draft.beta, report)
         result.run(report)
         return result
 
-    def _float32_steps(self, problem: Problem, gap: float) -> bool:
+    def _float32_steps(self, gap: float) -> bool:
         """Whether float64 rows can take steps in float32, down to `gap` times the tolerance."""
         comm, kernel, rows = self._job.comm, self._matrix.kernel, self._matrix.rows
         if rows.dtype != np.float64 or not kernel.by_distance or self._plan.rows <= WHOLE_SET:
             return False
-        weight = STEP_ROUNDING * comm.max(problem.cost.max(initial=0))
+        weight = STEP_ROUNDING * self._largest_cost
         return float32_suffices(
             comm, kernel, rows, weight * Options.tol / (gap * self._plan.options.tol)
         )
