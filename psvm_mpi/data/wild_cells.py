@@ -100,13 +100,15 @@ def _insert(ends: Array, slot: int, side: int, value: float) -> None:
             ends[slot, side, place] = value
 
 
-@compiled()
+@compiled(_nrt=False)
 def _collect_dense(X: Array, columns: Array, ends: Array) -> None:
     for row in range(X.shape[0]):
-        for slot, column in enumerate(columns):
-            if X[row, column]:
-                _insert(ends, slot, 0, -X[row, column])
-                _insert(ends, slot, 1, X[row, column])
+        values = X[row]
+        for slot in range(len(columns)):
+            value = values[np.uintp(columns[slot])]
+            if value != 0:
+                _insert(ends, slot, 0, -value)
+                _insert(ends, slot, 1, value)
 
 
 @compiled()

@@ -13,7 +13,7 @@ import numpy as np
 
 from lowrank_io.arrays import Array
 from lowrank_io.runtime.jit import CPU_FEATURES, compiled
-from lowrank_io.runtime.simd import absolute, exp2, of_width, store
+from lowrank_io.runtime.simd import TILE, absolute, exp2, of_width, store, transpose_tile
 
 # Four registers of float32: enough independent work, and no spills.
 LANES = 64 if "+avx512f" in CPU_FEATURES else 32
@@ -150,6 +150,20 @@ def panel_loop(kind: int, dense: bool) -> Callable[..., None]:
                         panel[np.uintp(columns[entry] * LANES + row - top)] = 0
 
     return evaluate
+
+
+@compiled()
+def fill_upper_triangle(K: Array) -> None:
+    """Complete a symmetric matrix whose diagonal tiles, of RUN_POINTS a side, are whole."""
+    size, stride, whole = len(K), K.shape[1], len(K) // TILE * TILE
+    for top in range(RUN_POINTS, whole, RUN_POINTS):
+        for left in range(0, top, TILE):
+            for row in range(top, min(top + RUN_POINTS, whole), TILE):
+                transpose_tile(K, row * stride + left, left * stride + row, stride)
+    for row in range(whole, size):
+        for column in range(row):
+            K[column, row] = K[row, column]
+    K[:, size:] = 0
 
 
 @compiled()

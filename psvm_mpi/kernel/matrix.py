@@ -1,4 +1,6 @@
-"""The kernel between this rank's rows and any points, a cache-sized tile at a time. All local.
+"""The kernel between this rank's rows and any points, a cache-sized tile at a time.
+
+Methods are local unless they take a `comm`.
 
 The products come from whichever route is fastest for the rows:
 
@@ -27,6 +29,7 @@ from psvm_mpi.kernel.loops import (
     LAPLACIAN,
     RUN_POINTS,
     by_differences,
+    fill_upper_triangle,
     panel_loop,
     scatter_products,
 )
@@ -37,7 +40,7 @@ from psvm_mpi.kernel.rows import Rows
 BLAS_FROM_COLUMNS, PANEL_BYTES = 128, 2**15
 PANEL_COLUMNS = 1024  # the most sparse columns that go through the panel loop
 PANEL_FROM_SHARE = 1 / 32  # of rows; a rarer column is faster through the inverted index
-TILE_ROWS, TILE_POINTS = 2048, 512
+TILE_ROWS, TILE_POINTS, STRIP_POINTS = 2048, 512, 192
 PANEL_POINT_BYTES = 2**18  # points that one call reads for each panel; they stay in cache
 THREAD_FROM_VALUES = 2**18  # fewer kernel values are not worth waking a thread for
 WORK_OF_EXP, WORK_OF_INDEX = 12, 100
@@ -96,6 +99,45 @@ class KernelMatrix:
             self._index()
             self.threads.split(fill, len(points), THREAD_FROM_VALUES // len(self))
         return block
+
+    def square(self, comm: Comm, room: Array | None = None) -> Array:
+        """Return `values(rows)`, from its lower triangle, on rank 0. It lies in `room`, if given.
+
+        All ranks of `comm` have the same rows, and share the work. Collective.
+        """
+        size, stride = len(self), padded(len(self))
+        if isinstance(self.kernel, Precomputed):  # each rank knows its own rows' values
+            return comm.sum(self.values(self.rows))
+        if room is None:
+            room = np.empty(size * stride, self.rows.dtype)
+        K = room[: size * stride].reshape(size, stride)
+        cuts = (size * np.linspace(0, 1, comm.size + 1) ** 0.5).astype(int).tolist()
+        first, stop = cuts[comm.rank : comm.rank + 2]
+
+        def fill(tile: slice) -> None:
+            own = slice(first + tile.start, first + tile.stop)
+            points, last_rows = (
+                self.rows[own],
+                np.arange(own.start, own.stop, RUN_POINTS) + RUN_POINTS - 1,
+            )
+            part = slice(0, min(size, -(-own.stop // RUN_ROWS) * RUN_ROWS))
+            near = last_rows[:, None] >= np.arange(0, part.stop, RUN_ROWS)
+            given = part, K[own], self._nothing, NO_SUMS, near
+            self._evaluate(points, self._panel_part(points), *given)
+
+        self._index()
+        in_strips = self.threads.count > 1 or self.by_blas or self._by_index
+        self.threads.map(
+            fill, list(tiles(stop - first, STRIP_POINTS if in_strips else 1 + size))[::-1]
+        )
+        if comm.rank:
+            comm.transfer([(0, K[first:stop])], [])()
+            return K[:0]
+        comm.transfer(
+            [], [(rank, K[cuts[rank] : cuts[rank + 1]]) for rank in range(1, comm.size)]
+        )()
+        fill_upper_triangle(K)
+        return K
 
     def work(self, comm: Comm) -> float:
         """Return the time of one kernel value, in dense multiplications. Collective."""

@@ -9,6 +9,7 @@ import numpy as np
 from lowrank_io import csr
 from lowrank_io.arrays import Array, Matrix
 from lowrank_io.runtime.comm import Comm
+from lowrank_io.runtime.jit import compiled
 
 NO_COLUMNS = np.empty(0, np.int32)
 NO_STARTS = np.empty(0, np.int64)
@@ -58,9 +59,9 @@ class Rows:
     def take(self, index: Array) -> "Rows":
         if self.dense:
             return Rows.of(self.matrix().take(index, axis=0), self.offsets[index])
-        lengths = self.starts[index + 1] - self.starts[index]
-        starts, entries = csr.offsets(lengths), csr.joined_ranges(self.starts[index], lengths)
-        values, columns = self.values[entries], self.columns[entries]
+        values, columns, starts = _taken(
+            self.values, self.columns, self.starts, np.ascontiguousarray(index, np.intp)
+        )
         return Rows(values, columns, starts, self.offsets[index], self.width)
 
     def __getitem__(self, part: slice) -> "Rows":
@@ -116,3 +117,19 @@ def _moved(
     if not rows.dense:
         columns, starts = by_entry(rows.columns), csr.offsets(lengths)
     return Rows(by_entry(rows.values), columns, starts, offsets, rows.width), *arrived
+
+
+@compiled()
+def _taken(values: Array, columns: Array, starts: Array, index: Array) -> tuple[Array, ...]:
+    ends = np.zeros(len(index) + 1, np.int64)
+    for n, row in enumerate(index):
+        ends[n + 1] = ends[n] + starts[row + 1] - starts[row]
+    new_values, new_columns = np.empty(ends[-1], values.dtype), np.empty(ends[-1], columns.dtype)
+    for n, row in enumerate(index):
+        source, target = np.uintp(starts[row]), np.uintp(ends[n])
+        for k in range(np.uintp(ends[n + 1] - ends[n])):
+            new_values[target + k], new_columns[target + k] = (
+                values[source + k],
+                columns[source + k],
+            )
+    return new_values, new_columns, ends

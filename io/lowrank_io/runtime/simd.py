@@ -15,7 +15,7 @@ from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 I32 = ir.IntType(32)
-TAGS, WORD_BYTES = 2**12, 64
+TAGS, WORD_BYTES, TILE = 2**12, 64, 8
 
 
 class Vector(types.Type):
@@ -189,6 +189,31 @@ def copy_word(typing: Any, data: Any, start: Any, separator: Any, out: Any, plac
         return length
 
     return types.uint64(data, types.intp, types.intp, out, types.intp), emit
+
+
+@intrinsic
+def transpose_tile(typing: Any, array: Any, source: Any, target: Any, stride: Any) -> Any:
+    """Copy TILE × TILE values within an array, turned over. Their lines lie `stride` apart."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        kind = ir.VectorType(context.get_value_type(array.dtype), TILE)
+
+        def address(start: Any, line: int) -> Any:
+            place = builder.add(start, builder.mul(values[3], values[3].type(line)))
+            return _address(context, builder, signature, (values[0], place), kind)
+
+        lines = [builder.load(address(values[1], line), align=4) for line in range(TILE)]
+        for bit in (1, 2, 4):  # swap that bit of the line's number with the lane's
+            low = [TILE + lane - bit if lane & bit else lane for lane in range(TILE)]
+            masks = [ir.VectorType(I32, TILE)([k + side for k in low]) for side in (0, bit)]
+            lines = [
+                builder.shuffle_vector(lines[k & ~bit], lines[k | bit], masks[bool(k & bit)])
+                for k in range(TILE)
+            ]
+        for line, vector in enumerate(lines):
+            builder.store(vector, address(values[2], line), align=4)
+
+    return types.void(array, types.intp, types.intp, types.intp), emit
 
 
 @intrinsic

@@ -11,6 +11,7 @@ import numpy as np
 
 from lowrank_io import csr
 from lowrank_io.arrays import Array
+from lowrank_io.runtime.comm import Comm
 from psvm_mpi.kernel.matrix import KernelMatrix
 from psvm_mpi.solver.exact import smo
 from psvm_mpi.solver.solution import BIAS, TERM, Solution, after_refinement, without_factor
@@ -52,7 +53,7 @@ class Band:
         self._block = self.block()
 
     def block(self) -> Array:
-        return self.matrix.values(self.matrix.rows) if self._block is None else self._block
+        return self.matrix.square(Comm()) if self._block is None else self._block
 
 
 def solve_bands(

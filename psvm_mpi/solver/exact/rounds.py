@@ -4,7 +4,7 @@ Communication, for one set: a gather of its members to all ranks, and a broadcas
 many: an exchange of the members, an allreduce of three numbers, and a gather of those that moved.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from lowrank_io.arrays import Array
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.threads import Threads
 from psvm_mpi.kernel.locality import order_by_locality
-from psvm_mpi.kernel.matrix import KernelMatrix
+from psvm_mpi.kernel.matrix import KernelMatrix, padded
 from psvm_mpi.kernel.rows import Rows, allgather_rows, exchange_rows
 from psvm_mpi.solver.exact import smo
 from psvm_mpi.solver.exact.choice import Sets
@@ -60,6 +60,7 @@ class Workers:
     local: bool  # products skip far tiles, so moved rows are wanted in order of locality
     rough: bool  # float32 is good enough to propose a step
     work: float  # multiplications a kernel value
+    _room: Array = field(default_factory=lambda: np.empty(0))  # for one set's kernel, each round
 
     def solve(
         self, matrix: KernelMatrix, variables: Variables, sets: Sets, bias: float, tolerance: float
@@ -84,7 +85,7 @@ class Workers:
             if not self._unsolved(own, aim):
                 return chosen[:0], np.zeros(3)
             rows = self._stepping(matrix, points.take(chosen))
-            K = KernelMatrix(matrix.kernel, rows, threads).values(rows)
+            K = KernelMatrix(matrix.kernel, rows, threads).square(Comm())
             beta[chosen], better, steps = self._improved(K, own, aim)
             return chosen[beta[chosen] != own.beta], np.array([1, better, steps])
 
@@ -119,17 +120,13 @@ class Workers:
 
     def _kernel_on_root(self, matrix: KernelMatrix, points: Rows, chosen: Array) -> Array:
         """Return one set's kernel, which only rank 0 may use. Collective."""
-        comm, precomputed = self.comm, matrix.kernel.name == "precomputed"
-        shared = precomputed or self.work > SHARED_FROM_WORK
-        if not shared and comm.rank:
+        shared = matrix.kernel.name == "precomputed" or self.work > SHARED_FROM_WORK
+        if not shared and self.comm.rank:
             return np.empty((0, 0))
         rows = self._stepping(matrix, points.take(chosen))
-        if precomputed:  # each rank knows its own members' values
-            return comm.sum(matrix.on(rows).values(rows))
-        if not shared:
-            return matrix.on(rows).values(rows)
-        K = matrix.on(rows).values(rows[comm.block(len(rows))])
-        return comm.exchange(K, len(K) * (np.arange(comm.size) == 0))[0]
+        if len(self._room) < (size := len(rows) * padded(len(rows))):
+            self._room = np.empty(size, rows.dtype)
+        return matrix.on(rows).square(self.comm if shared else Comm(), self._room)
 
     def _arranged(self, points: Rows, given: Variables, chosen: Array) -> Array:
         if len(chosen) > smo.LARGEST_SET:  # on thousands of ranks, each of which offers a few
