@@ -31,6 +31,7 @@ MANY_FREE, MANY_STEPS = 1.5, 16
 CROWDED = 0.5  # of a working set; if fewer rows move, its violators were too much alike
 WHOLE_STEP_FROM = 0.6  # a shorter one gains a little, but leaves no row on its bound
 SKIPPED = 0.005  # of the tolerance: the most that all skipped kernel values can move a residual
+ROUNDED = 0.1  # of the tolerance, left for what float32 does to the residuals
 
 Report: TypeAlias = Callable[["Refinement"], None]  # called often, and only where β is feasible
 
@@ -99,7 +100,8 @@ class Refinement:
 
     def run(self, report: Report, tolerance: float | None = None) -> None:
         self._report, tolerance = report, tolerance or self.tolerance
-        self._solve(self._all, tolerance * (1 - 2 * SKIPPED * self._local))
+        rounded = ROUNDED * (self._all.matrix.rows.dtype == np.float32)
+        self._solve(self._all, tolerance * (1 - 2 * SKIPPED * self._local - rounded))
 
     @property
     def converged(self) -> bool:

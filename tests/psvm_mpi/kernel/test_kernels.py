@@ -4,6 +4,7 @@ from scipy import sparse
 
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.threads import Threads
+from psvm_mpi.kernel import lattice
 from psvm_mpi.kernel.definitions import Kernel, prepare
 from psvm_mpi.kernel.matrix import KernelMatrix
 from tests.psvm_mpi.reference import dense_kernel
@@ -19,6 +20,7 @@ def zipf_rows(rng, rows, columns):
 FORMS = {
     "narrow": lambda rng: rng.normal(size=(2301, 7)),
     "wide": lambda rng: rng.normal(size=(2301, 260)) / 6,
+    "whole numbers": lambda rng: rng.integers(256, size=(2301, 263)) / 255 / 2,
     "mostly zero": lambda rng: rng.normal(size=(2301, 40)) * (rng.random((2301, 40)) < 0.1),
     "sparse": lambda rng: zipf_rows(rng, 2301, 300),
     "sparse and wide": lambda rng: zipf_rows(rng, 2301, 1500),
@@ -42,6 +44,13 @@ def test_every_route_matches_the_definition(form, name, weight, error):
     assert abs(matrix.values(points)[:, :2301] - expected).max() < error
     assert abs(matrix.tile(points)(slice(70, 301)) - expected[:, 70:301]).max() < error
     assert abs(sums - 1 - weights @ expected).max() < 10 * error
+    among = matrix.on(rows[:203]).square(Comm())
+    assert abs(among[:, :203] - dense_kernel(kernel, X[:203], X[:203])).max() < error
+    if matrix.can_mirror:
+        row_weights, back = rng.normal(size=2301), np.zeros(67)
+        matrix.add_product(points, -weights, sums, mirror=(row_weights, back))
+        assert abs(sums - 1).max() < 10 * error
+        assert abs(back - expected @ row_weights).max() < 10 * error
     assert abs(kernel.diagonal(rows)[chosen] - expected[range(67), chosen]).max() < error
 
 
@@ -78,3 +87,22 @@ def test_wild_cells_cost_no_kernel_value_its_digits(form, name, wild, count):
     matrix.add_product(rows, np.arange(100.0), sums)
     np.testing.assert_allclose(matrix.values(rows)[:, :100], expected, atol=1e-10)
     np.testing.assert_allclose(sums, np.arange(100.0) @ expected, atol=1e-8)
+    np.testing.assert_allclose(matrix.square(Comm())[:, :100], expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("change", ["none", "a fraction", "too large", "too long"])
+def test_whole_numbers_are_multiplied_as_integers_only_if_that_is_exact(monkeypatch, change, dtype):
+    monkeypatch.setattr(lattice, "PAYS", True)
+    calls, multiply = [], lattice.multiply
+    monkeypatch.setattr(lattice, "multiply", lambda *given: calls.append(multiply(*given)))
+    X = np.random.default_rng(0).integers(256, size=(90, 300)).astype(dtype) / 255
+    kernel = Kernel(gamma=0.01)
+    space, rows = prepare(Comm(), kernel, X, 1)
+    others = X[:20].copy()
+    others[7, : 300 if change == "too long" else 1] += {
+        "none": 1, "a fraction": 0.001, "too large": 200, "too long": 20,
+    }[change]  # fmt: skip
+    values = KernelMatrix(kernel, rows, Threads()).values(space.prepare(others))
+    assert len(calls) == (change == "none")
+    np.testing.assert_allclose(values[:, :90], dense_kernel(kernel, others, X), atol=1e-6)

@@ -10,7 +10,7 @@ from lowrank_io.storage.checkpoint import Checkpoint
 from psvm_mpi.kernel import locality
 from psvm_mpi.kernel.definitions import Kernel
 from psvm_mpi.options import Options
-from psvm_mpi.solver.exact import choice, descent, rounds, smo
+from psvm_mpi.solver.exact import choice, descent, passes, rounds, smo
 from psvm_mpi.solver.linear import coordinates
 from psvm_mpi.solver.path import solve_path
 from psvm_mpi.solver.problem import for_task
@@ -39,7 +39,7 @@ def solved(job, kernel, X, task, target, costs, weight=np.inf):
     for cost, solution in zip(costs, path, strict=True):
         beta = np.zeros(len(target))
         beta[solution.terms["id"]] = solution.terms["coefficient"]
-        assert_optimal(K, problem.scaled(cost), beta, 1.0001e-3 if weight > 1 else 1.05e-3)
+        assert_optimal(K, problem.scaled(cost), beta, 1.0001e-3)
     return solution.figures
 
 
@@ -90,6 +90,39 @@ def test_far_tiles_are_skipped_and_sets_solved_at_once(
     solved(job, Kernel(name, 1.5 if name == "gaussian" else 3.0), X, task, target, [1, 3], weight)
     assert max(set_counts) >= 8
     assert job.comm.min(min(shares, default=1)) < 0.5
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("as_sparse", [False, True])
+def test_copies_of_a_row_are_solved_as_one(job, monkeypatch, task, as_sparse):
+    """Some copies differ in their target, and all in their weight."""
+    sizes, start = [], descent.Refinement.__init__
+
+    def counted(self, comm, matrix, *others):
+        sizes.append(comm.sum(len(matrix)))
+        start(self, comm, matrix, *others)
+
+    monkeypatch.setattr(descent.Refinement, "__init__", counted)
+    rng = np.random.default_rng(0)
+    distinct = rng.normal(size=(200, 12)) * (rng.random((200, 12)) < (0.3 if as_sparse else 1))
+    X = distinct[(200 * rng.random(2100) ** 3).astype(int)]
+    target = np.where(rng.random(2100) < 0.1, -1, 1) * (X.sum(axis=1) + 0.1)
+    solved(job, Kernel(gamma=0.1), X, task, target, [0.1, 1])
+    merged = {"classify": target > 0, "regress": target, "one-class": 0 * target}[task]
+    assert set(sizes) == {len(np.unique(np.column_stack([X, merged]), axis=0))}
+
+
+def test_a_pass_over_the_support_uses_each_value_twice(job, monkeypatch):
+    monkeypatch.setattr(passes, "BATCH_POINTS", 40)
+    X, _ = two_classes(300, 3)
+    kernel, weights = Kernel(gamma=0.5), np.sin(np.arange(300)) * (np.arange(300) % 7 < 4)
+    weights[:110] = 0  # a rank with none
+    (matrix, ids), mirrored, own = local_matrix(job, kernel, X, np.inf), [], passes._add_own_product
+    monkeypatch.setattr(passes, "_add_own_product", lambda *given: mirrored.append(own(*given)))
+    sums = np.ones(len(ids))
+    passes.add_product(job.comm, matrix, weights[ids], matrix, sums, 0.0, lambda: None)
+    assert mirrored
+    np.testing.assert_allclose(sums, 1 + (dense_kernel(kernel, X, X) @ weights)[ids], atol=1e-11)
 
 
 def test_a_set_that_is_too_large_keeps_its_worst_violators(job, monkeypatch, set_counts):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from psvm_mpi.kernel.definitions import Kernel
-from psvm_mpi.solver.exact import cache, choice, descent
+from psvm_mpi.solver.exact import cache, choice, passes
 from psvm_mpi.solver.exact.descent import Refinement
 from psvm_mpi.solver.low_rank import stored
 from psvm_mpi.solver.low_rank.icf import Factor
@@ -131,7 +131,7 @@ def small_working_sets(monkeypatch):
     monkeypatch.setattr(choice, "WORKING_SET", 32)
     monkeypatch.setattr(choice, "WHOLE_SET", 48)
     monkeypatch.setattr(choice, "NEIGHBOURHOOD", 48)
-    monkeypatch.setattr(descent, "BATCH_POINTS", 100)
+    monkeypatch.setattr(passes, "BATCH_POINTS", 100)
     monkeypatch.setattr(cache, "WORK_OF_READING", 0)
     monkeypatch.setattr(cache, "WORK_OF_STORING", 20)
 
