@@ -24,6 +24,7 @@ from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.threads import Threads
 from psvm_mpi.kernel import lattice, linear, locality
 from psvm_mpi.kernel.definitions import FAR, Kernel
+from psvm_mpi.kernel.inverted import PANEL_COLUMNS, InvertedIndex
 from psvm_mpi.kernel.loops import (
     LANES,
     LAPLACIAN,
@@ -38,8 +39,6 @@ from psvm_mpi.kernel.rows import Rows
 
 # Dense rows this wide go through BLAS, once their panel overflows the first-level cache.
 BLAS_FROM_COLUMNS, PANEL_BYTES = 128, 2**15
-PANEL_COLUMNS = 1024  # the most sparse columns that go through the panel loop
-PANEL_FROM_SHARE = 1 / 32  # of rows; a rarer column is faster through the inverted index
 TILE_ROWS, TILE_POINTS, STRIP_POINTS = 2048, 512, 192
 PANEL_POINT_BYTES = 2**18  # points that one call reads for each panel; they stay in cache
 THREAD_FROM_VALUES = 2**18  # fewer kernel values are not worth waking a thread for
@@ -116,26 +115,21 @@ class KernelMatrix:
 
         def fill(tile: slice) -> None:
             own = slice(first + tile.start, first + tile.stop)
-            points, last_rows = (
-                self.rows[own],
-                np.arange(own.start, own.stop, RUN_POINTS) + RUN_POINTS - 1,
-            )
-            part = slice(0, min(size, -(-own.stop // RUN_ROWS) * RUN_ROWS))
-            near = last_rows[:, None] >= np.arange(0, part.stop, RUN_ROWS)
+            points, part = self.rows[own], slice(0, min(size, -(-own.stop // RUN_ROWS) * RUN_ROWS))
+            run_ends = RUN_POINTS + np.arange(own.start, own.stop, RUN_POINTS)
+            near = run_ends[:, None] > np.arange(0, part.stop, RUN_ROWS)
             given = part, K[own], self._nothing, NO_SUMS, near
             self._evaluate(points, self._panel_part(points), *given)
 
         self._index()
         in_strips = self.threads.count > 1 or self.by_blas or self._by_index
-        self.threads.map(
-            fill, list(tiles(stop - first, STRIP_POINTS if in_strips else 1 + size))[::-1]
-        )
+        strips = list(tiles(stop - first, STRIP_POINTS if in_strips else 1 + size))
+        self.threads.map(fill, strips[::-1])  # the longest first
         if comm.rank:
             comm.transfer([(0, K[first:stop])], [])()
             return K[:0]
-        comm.transfer(
-            [], [(rank, K[cuts[rank] : cuts[rank + 1]]) for rank in range(1, comm.size)]
-        )()
+        shares = [(rank, K[cuts[rank] : cuts[rank + 1]]) for rank in range(1, comm.size)]
+        comm.transfer([], shares)()
         fill_upper_triangle(K)
         return K
 
@@ -230,15 +224,15 @@ class KernelMatrix:
                 weights = np.where(points.offsets < -FAR, 0, weights)
         if self.by_blas:
             count = part.stop - part.start
-            if self._lattice and (whole := lattice.packed(points, self._lattice.step)):
-                lattice.multiply(whole, self._lattice, part, block)
+            if self._packed and (whole := lattice.packed(points, self.step)):
+                lattice.multiply(whole, self._packed, part, block)
             else:
                 with np.errstate(over="ignore", invalid="ignore"):  # the loop makes those values 0
                     np.matmul(points.matrix(), self.rows.matrix()[part].T, out=block[:, :count])
             block[:, count:] = 0
         elif self._by_index:
-            first, last = part.start, part.stop
-            scatter_products(self._kind, self._by_column, points.arrays, first, last, block)
+            by_column = self._inverted.by_column
+            scatter_products(self._kind, by_column, points.arrays, part.start, part.stop, block)
         panel_loop(self._kind, points.dense)(
             self._power, self._panel_rows.arrays, panel_points.arrays,
             panel_points.width, part.start, part.stop,
@@ -252,45 +246,25 @@ class KernelMatrix:
         """Keep the columns that the panel loop handles."""
         if self.by_blas:
             return Rows(self._nothing, rows.columns, rows.starts, rows.offsets, 0)
-        if not self._by_index:
-            return rows
-        slots = self._slots[rows.columns]
-        kept = np.flatnonzero(slots >= 0)
-        starts = np.searchsorted(kept, rows.starts)
-        return Rows(rows.values[kept], slots[kept], starts, rows.offsets, self._panel_width)
+        return self._inverted.frequent_part(rows) if self._by_index else rows
 
     def _index(self) -> None:
         """Build what the loops read, once, before the threads start."""
-        _ = self._panel_rows, self._by_index and self._by_column, self._lattice
-
-    @functools.cached_property
-    def _lattice(self) -> lattice.Packed | None:
-        return (
-            lattice.packed(self.rows, lattice.step_of(self.rows.values)) if self.by_blas else None
-        )
+        _ = self._panel_rows, self._packed
 
     @functools.cached_property
     def _panel_rows(self) -> Rows:
         return self._panel_part(self.rows)
 
     @functools.cached_property
-    def _slots(self) -> Array:
-        """Each frequent column's place in the panel, and −1 for the rare ones."""
-        counts = np.bincount(self.rows.columns, minlength=self.rows.width)
-        frequent = np.flatnonzero(counts > max(2, PANEL_FROM_SHARE * len(self)))
-        frequent = frequent[np.argsort(-counts[frequent], kind="stable")[:PANEL_COLUMNS]]
-        slots = np.full(self.rows.width, -1, np.int32)
-        slots[frequent] = np.arange(len(frequent))
-        return slots
+    def _inverted(self) -> InvertedIndex:
+        return InvertedIndex(self.rows)
 
     @functools.cached_property
-    def _panel_width(self) -> int:
-        return int(self._slots.max()) + 1
+    def _packed(self) -> lattice.Packed | None:
+        return lattice.packed(self.rows, self.step)
 
     @functools.cached_property
-    def _by_column(self) -> tuple[Array, Array, Array]:
-        rare = self.rows.matrix().copy()
-        rare.data[self._slots[self.rows.columns] >= 0] = 0
-        rare.eliminate_zeros()
-        rare = rare.tocsc()
-        return rare.data, rare.indices.astype(np.int32), rare.indptr.astype(np.int64)
+    def step(self) -> float:
+        """What the rows' values seem to be whole multiples of, if that is of use; else 0."""
+        return lattice.step_of(self.rows.values) if self.by_blas else 0.0

@@ -26,7 +26,7 @@ THRESHOLDS = (
 )  # fmt: skip
 LARGEST_CACHE = 4096 * 2**20
 COPIES_OF_ROWS = 3  # as read, as features, and as prepared
-EXACT_BYTES_PER_ROW = BARRIER_BYTES_PER_ROW = 200
+EXACT_BYTES_PER_ROW, BARRIER_BYTES_PER_ROW = 240, 200
 STORED_BYTES_PER_VARIABLE = 400
 STORED_SQUARE_BYTES, COMPUTED_SQUARES = 40, 6  # for each entry of the p × p system
 
@@ -47,6 +47,7 @@ class Plan:
     value_bytes: int
     work: float  # multiplications a kernel value
     memory: float  # of a rank
+    packed: bool  # two copies of the rows may be held in 16 bits as well
 
     @classmethod
     def of(cls, job: Job, matrix: KernelMatrix, options: Options) -> "Plan":
@@ -55,7 +56,7 @@ class Plan:
         count, size = job.comm.sum(np.array([len(rows), rows.nbytes]))
         return cls(
             options, int(count), rows.width, job.comm.max(len(rows)), size / max(1, count),
-            rows.dtype.itemsize, matrix.work(job.comm), job.memory,
+            rows.dtype.itemsize, matrix.work(job.comm), job.memory, job.comm.any(matrix.step > 0),
         )  # fmt: skip
 
     @property
@@ -94,7 +95,8 @@ class Plan:
 
     def need(self, p: int, stored: bool) -> float:
         """Return the fullest rank's bytes, without interpreter and cache. Stage 3 has p = 0."""
-        row, squares = COPIES_OF_ROWS * self.row_bytes, COMPUTED_SQUARES * self.value_bytes
+        row = (COPIES_OF_ROWS + self.packed) * self.row_bytes
+        squares = COMPUTED_SQUARES * self.value_bytes
         if not p and self.options.kernel_type == "linear":
             block = min(LINEAR_BLOCK_BYTES, self.rows * self.row_bytes)
             solver = STORED_SQUARE_BYTES * self.width**2 if self.few_features else block

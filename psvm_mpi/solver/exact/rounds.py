@@ -134,6 +134,7 @@ class Workers:
             chosen = chosen[np.unique(worst[:, : smo.LARGEST_SET // 2])]
         if self.local:
             return chosen[order_by_locality(points.take(chosen))]
+        # Sparse rows in order of length keep the kernel loop's branches predictable.
         return chosen if points.dense else chosen[np.diff(points.starts)[chosen].argsort()]
 
     def _stepping(self, matrix: KernelMatrix, rows: Rows) -> Rows:
