@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Any  # a two-dimensional numpy array or a scipy.sparse CSR array
 
+LINE_BYTES = 64
+
 
 def block(rows: int, parts: int, part: int) -> slice:
     """Return one of `parts` consecutive, nearly equal blocks of `rows` rows."""
@@ -18,6 +20,13 @@ def block(rows: int, parts: int, part: int) -> slice:
 def tiles(rows: int, size: int) -> Iterator[slice]:
     """Cut `rows` rows into consecutive slices of at most `size`."""
     return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
+
+
+def aligned_zeros(rows: int, width: int, dtype: Any = np.float32) -> Array:
+    """Return a matrix that starts on a cache line."""
+    size = rows * width * np.dtype(dtype).itemsize
+    memory = np.zeros(size + LINE_BYTES, np.uint8)
+    return memory[-memory.ctypes.data % LINE_BYTES :][:size].view(dtype).reshape(rows, width)
 
 
 def narrowed(values: Array) -> Array:

@@ -24,11 +24,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lowrank_io.arrays import Array, block
+from lowrank_io.arrays import Array, aligned_zeros, block
 from lowrank_io.job import Job
 from lowrank_io.runtime.comm import Comm, Messages
 from mf_mpi.dsgd.columns import Columns
-from mf_mpi.dsgd.rows import aligned_rows
 
 # Works through some cells in order. It takes their local rows and their columns, the items' rows
 # that are in hand, and for each cell what to add to a slot to find its row among those.
@@ -100,7 +99,7 @@ class Rotation:
     def _room_for(self, rows: int, width: int) -> Array:
         if len(self._room) < rows:
             self.release()
-            self._room = aligned_rows(rows + rows // 16, width)
+            self._room = aligned_zeros(rows + rows // 16, width)
         return self._room[:rows]
 
     def _gathered(self, columns: Columns, items: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowrank_io.arrays import Array, tiles
+from lowrank_io.arrays import Array, aligned_zeros, tiles
 from lowrank_io.runtime.jit import compiled
 from lowrank_io.runtime.keyed_random import mixed
 from mf_mpi.dsgd.loops import LANES, STEP
@@ -32,14 +32,7 @@ def row_width(factors: int) -> int:
 
 
 def new_rows(count: int, factors: int) -> Array:
-    return aligned_rows(count, row_width(factors))
-
-
-def aligned_rows(count: int, width: int) -> Array:
-    """Return zeroed rows that start on cache lines."""
-    memory = np.zeros(count * width + LANES, np.float32)
-    skip = -memory.ctypes.data // memory.itemsize % LANES
-    return memory[skip : skip + count * width].reshape(count, width)
+    return aligned_zeros(count, row_width(factors))
 
 
 def packed_factors(rows: Array, factors: int, unit: float) -> Array:

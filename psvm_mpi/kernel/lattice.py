@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lowrank_io.arrays import Array
+from lowrank_io.arrays import Array, aligned_zeros
 from lowrank_io.runtime.jit import CPU_FEATURES, REORDER, compiled
 from lowrank_io.runtime.simd import add_pair_products, as_floats, of_width, total
 from psvm_mpi.kernel.rows import Rows
@@ -44,7 +44,7 @@ def packed(rows: Rows, step: float) -> Packed | None:
     if not step or rows.dtype != np.float32:
         return None
     columns = -(-rows.width // (2 * WORDS)) * 2 * WORDS
-    multiples = np.zeros((len(rows), columns), np.int16)
+    multiples = aligned_zeros(len(rows), columns, np.int16)
     whole = _round(rows.matrix(), step, multiples)
     return Packed(multiples.view(np.int32), step) if whole else None
 

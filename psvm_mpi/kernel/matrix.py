@@ -42,6 +42,8 @@ BLAS_FROM_COLUMNS, PANEL_BYTES = 128, 2**15
 TILE_ROWS, TILE_POINTS, STRIP_POINTS = 2048, 512, 192
 PANEL_POINT_BYTES = 2**18  # points that one call reads for each panel; they stay in cache
 THREAD_FROM_VALUES = 2**18  # fewer kernel values are not worth waking a thread for
+# So many products have left the cache, and come back fastest a few lines at a time.
+STREAMS, STREAMED_FROM = 8, 2**21
 WORK_OF_EXP, WORK_OF_INDEX = 12, 100
 NO_SUMS, NO_POINTS = np.empty(0), np.empty(0, np.intp)
 ALL_NEAR, RUN_ROWS = np.empty((0, 0), bool), 64
@@ -233,12 +235,15 @@ class KernelMatrix:
         elif self._by_index:
             by_column = self._inverted.by_column
             scatter_products(self._kind, by_column, points.arrays, part.start, part.stop, block)
-        panel_loop(self._kind, points.dense)(
-            self._power, self._panel_rows.arrays, panel_points.arrays,
-            panel_points.width, part.start, part.stop,
-            block.reshape(-1), self.by_blas or self._by_index, weights, sums,
-            near, RUN_ROWS, mirror,
-        )  # fmt: skip
+        strips = [(panel_points, block)]
+        if self.by_blas and not len(weights) and not len(near) and block.size > STREAMED_FROM:
+            strips = [(panel_points[some], block[some]) for some in tiles(len(points), STREAMS)]
+        for some, lines in strips:
+            panel_loop(self._kind, points.dense)(
+                self._power, self._panel_rows.arrays, some.arrays, some.width, part.start,
+                part.stop, lines.reshape(-1), self.by_blas or self._by_index, weights, sums,
+                near, RUN_ROWS, mirror,
+            )  # fmt: skip
         if len(far) and not len(weights):
             block[far, : len(rows)] = exact
 
