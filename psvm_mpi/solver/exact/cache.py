@@ -6,7 +6,7 @@ from lowrank_io.arrays import Array
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.jit import REORDER, compiled
 from psvm_mpi.kernel.matrix import THREAD_FROM_VALUES, KernelMatrix, padded
-from psvm_mpi.kernel.rows import Rows
+from psvm_mpi.solver.exact.rounds import Moves
 
 # The time, in multiplications, to read a kernel value back and to store it in fresh memory.
 WORK_OF_READING, WORK_OF_STORING = 40, 250
@@ -26,7 +26,7 @@ class KernelCache:
             column_bytes = max(1, comm.max(padded(len(matrix))) * matrix.rows.dtype.itemsize)
             self._capacity = min(comm.sum(len(matrix)), cache_bytes // column_bytes)
         self._seen: set[int] = set()
-        self._moves = 0
+        self._moves, self._full = 0, not self._capacity
         self._slots: dict[int, int] = {}
         self._columns: Array | None = None
 
@@ -37,25 +37,30 @@ class KernelCache:
         pays = (
             self._columns is not None or repeats * (self._work - WORK_OF_READING) > WORK_OF_STORING
         )
-        return pays and len(self._seen) < self._capacity
+        return pays and not self._full
 
-    def add(
-        self, points: Rows, names: Array, weights: Array, sums: Array, negligible: float
-    ) -> None:
-        """Add Σⱼ weights[j] · k(points[j], row) to `sums`. `names` tell the points apart. Local."""
-        matrix, slots, keys = self._matrix, self._slots, names.tolist()
-        if len(self._seen) < self._capacity:
+    def add(self, moves: Moves, sums: Array, negligible: float) -> None:
+        """Add Σⱼ change[j] · k(points[j], row) to `sums`. Local."""
+        matrix, slots = self._matrix, self._slots
+        if not self._full:
+            keys = moves.names.tolist()
+            # A row whose first step ends on its bound seldom moves again.
+            kept = np.array([key in self._seen for key in keys], bool) | ~moves.bounded
+            new = np.flatnonzero(kept & np.array([key not in slots for key in keys], bool))
             self._seen.update(keys)
             self._moves += len(keys)
+            self._full = max(len(slots) + len(new), len(self._seen) // 3) > self._capacity
         if not self.cached:
             self._columns = None
-            return matrix.add_product(points, weights, sums, negligible)
+            return matrix.add_product(moves.points, moves.change, sums, negligible)
+        passing = np.flatnonzero(~kept)
+        matrix.add_product(moves.points.take(passing), moves.change[passing], sums, negligible)
         if self._columns is None:
             self._columns = np.empty((self._capacity, padded(len(matrix))), matrix.rows.dtype)
         columns, used = self._columns, len(slots)
-        new = np.flatnonzero([key not in slots for key in keys])
-        matrix.values(points.take(new), columns[used : used + len(new)])
-        slots.update(zip(names[new].tolist(), range(used, used + len(new)), strict=True))
+        matrix.values(moves.points.take(new), columns[used : used + len(new)])
+        slots.update(zip(moves.names[new].tolist(), range(used, used + len(new)), strict=True))
+        keys, weights = moves.names[kept].tolist(), moves.change[kept]
         wanted = np.array([slots[key] for key in keys], np.intp)
         matrix.threads.split(
             lambda part: _add_columns(columns, wanted, weights, part.start, sums[part]),

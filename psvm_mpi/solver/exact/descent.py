@@ -160,7 +160,7 @@ class Refinement:
         self._bias, self.rounds, self.steps = moves.bias, self.rounds + 1, self.steps + moves.steps
         rises = np.zeros(len(subset.index))  # of Kβ
         negligible = self._negligible(abs(moves.change).sum())
-        subset.cache.add(moves.points, moves.names, moves.change, rises, negligible)
+        subset.cache.add(moves, rises, negligible)
         mine = np.flatnonzero(moves.names % comm.size == comm.rank)
         rows, beta, change = moves.names[mine] // comm.size, moves.beta[mine], moves.change[mine]
         if sets.number > 1:

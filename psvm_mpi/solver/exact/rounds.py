@@ -32,6 +32,9 @@ class Variables(NamedTuple):
     def take(self, index: Array) -> "Variables":
         return Variables(*(field.take(index) for field in self))
 
+    def bounded(self, beta: Array) -> Array:
+        return (beta != 0) & ((beta <= self.lower) | (beta >= self.upper))
+
     def free(self) -> Array:
         return (self.beta > self.lower) & (self.beta < self.upper) & (self.beta != 0)
 
@@ -43,6 +46,7 @@ class Moves(NamedTuple):
     names: Array  # a local row number × the number of ranks + the row's rank
     beta: Array
     change: Array
+    bounded: Array  # whether β is now as large as it may be
     bias: float
     steps: int
 
@@ -92,10 +96,9 @@ class Workers:
         results = [(members[:0], np.zeros(3)), *matrix.threads.map(solve_set, mine)]
         moved = np.concatenate([chosen for chosen, _ in results])
         solved, biases, steps = comm.sum(sum(figures for _, figures in results))
-        points, names, beta, change = allgather_rows(
-            comm, points.take(moved), names[moved], beta[moved], (beta - given.beta)[moved]
-        )
-        return Moves(points, names, beta, change, biases / solved if solved else bias, int(steps))
+        outcome = names, beta, beta - given.beta, given.bounded(beta)
+        gathered = allgather_rows(comm, points.take(moved), *(part[moved] for part in outcome))
+        return Moves._make((*gathered, biases / solved if solved else bias, int(steps)))
 
     def _solve_one(
         self, matrix: KernelMatrix, variables: Variables, members: Array, aim: Aim
@@ -115,8 +118,9 @@ class Workers:
             result = comm.broadcast(self._improved(K, given, aim) if comm.rank == 0 else result)
         beta, bias, steps = result
         moved = np.flatnonzero(beta != given.beta)
-        change, beta, moved = (beta - given.beta)[moved], beta[moved], chosen[moved]
-        return Moves(points.take(moved), names[moved], beta, change, bias, steps)
+        change, bounded = (beta - given.beta)[moved], given.bounded(beta)[moved]
+        rows = chosen[moved]
+        return Moves(points.take(rows), names[rows], beta[moved], change, bounded, bias, steps)
 
     def _kernel_on_root(self, matrix: KernelMatrix, points: Rows, chosen: Array) -> Array:
         """Return one set's kernel, which only rank 0 may use. Collective."""
