@@ -17,7 +17,7 @@ PAYS = "+avx512vnni" in CPU_FEATURES or ("+avx2" in CPU_FEATURES and "+avx512f" 
 WORDS = 16 if "+avx512f" in CPU_FEATURES else 8  # in a register; each holds two integers
 FROM_COLUMNS, SAMPLE = 128, 4096
 LARGEST, LONGEST = 2**15 - 1, 2.1e9  # a multiple; a row's sum of their squares
-ROUNDING = 2.0**-21  # of a row's largest value: what float32 may have done to it
+ROUNDING = 2.0**-21  # what float32 may have done to the values, relatively
 TILE_BYTES = 2**17  # of rows, which stay in the second cache
 load, splat = of_width(WORDS)
 
@@ -32,7 +32,7 @@ def step_of(values: Array) -> float:
     """Return the step that a sample of the values has, or 0."""
     sample = abs(values[:: len(values) // SAMPLE | 1].astype(float))
     sample = sample[sample > 0]
-    if not PAYS or not len(sample) or not sample.max() <= LARGEST * sample.min() < np.inf:
+    if not len(sample) or not sample.max() <= LARGEST * sample.min() < np.inf:
         return 0.0
     multiples = np.rint(sample / sample.min())
     step = sample @ multiples / (multiples @ multiples)

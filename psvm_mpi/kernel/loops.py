@@ -16,7 +16,8 @@ from lowrank_io.runtime.jit import CPU_FEATURES, compiled
 from lowrank_io.runtime.simd import TILE, absolute, exp2, of_width, store, transpose_tile
 
 # Four registers of float32: enough independent work, and no spills.
-LANES = 64 if "+avx512f" in CPU_FEATURES else 32
+MOST_LANES = 64
+LANES = MOST_LANES if "+avx512f" in CPU_FEATURES else 32
 # Points are skipped in runs, and a run's terms are added in the kernel's own precision before their
 # sum moves to float64.
 RUN_POINTS = 32

@@ -28,6 +28,7 @@ from psvm_mpi.kernel.inverted import PANEL_COLUMNS, InvertedIndex
 from psvm_mpi.kernel.loops import (
     LANES,
     LAPLACIAN,
+    MOST_LANES,
     RUN_POINTS,
     by_differences,
     fill_upper_triangle,
@@ -49,9 +50,9 @@ NO_SUMS, NO_POINTS = np.empty(0), np.empty(0, np.intp)
 ALL_NEAR, RUN_ROWS = np.empty((0, 0), bool), 64
 
 
-def padded(rows: int) -> int:
+def padded(rows: int, lanes: int = LANES) -> int:
     """Whole panels, and an odd number of them: a power of two would crowd a few cache sets."""
-    return (-(-rows // LANES) | 1) * LANES
+    return (-(-rows // lanes) | 1) * lanes
 
 
 class KernelMatrix:
@@ -106,7 +107,7 @@ class KernelMatrix:
 
         All ranks of `comm` have the same rows, and share the work. Collective.
         """
-        size, stride = len(self), padded(len(self))
+        size, stride = len(self), padded(len(self), MOST_LANES)  # ranks may differ in processor
         if isinstance(self.kernel, Precomputed):  # each rank knows its own rows' values
             return comm.sum(self.values(self.rows))
         if room is None:
@@ -272,4 +273,4 @@ class KernelMatrix:
     @functools.cached_property
     def step(self) -> float:
         """What the rows' values seem to be whole multiples of, if that is of use; else 0."""
-        return lattice.step_of(self.rows.values) if self.by_blas else 0.0
+        return lattice.step_of(self.rows.values) if self.by_blas and lattice.PAYS else 0.0

@@ -128,8 +128,6 @@ def _taken(values: Array, columns: Array, starts: Array, index: Array) -> tuple[
     for n, row in enumerate(index):
         source, target = np.uintp(starts[row]), np.uintp(ends[n])
         for k in range(np.uintp(ends[n + 1] - ends[n])):
-            new_values[target + k], new_columns[target + k] = (
-                values[source + k],
-                columns[source + k],
-            )
+            new_values[target + k] = values[source + k]
+            new_columns[target + k] = columns[source + k]
     return new_values, new_columns, ends

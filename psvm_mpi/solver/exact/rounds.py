@@ -13,6 +13,7 @@ from lowrank_io.arrays import Array
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.threads import Threads
 from psvm_mpi.kernel.locality import order_by_locality
+from psvm_mpi.kernel.loops import MOST_LANES
 from psvm_mpi.kernel.matrix import KernelMatrix, padded
 from psvm_mpi.kernel.rows import Rows, allgather_rows, exchange_rows
 from psvm_mpi.solver.exact import smo
@@ -128,7 +129,7 @@ class Workers:
         if not shared and self.comm.rank:
             return np.empty((0, 0))
         rows = self._stepping(matrix, points.take(chosen))
-        if len(self._room) < (size := len(rows) * padded(len(rows))):
+        if len(self._room) < (size := len(rows) * padded(len(rows), MOST_LANES)):
             self._room = np.empty(size, rows.dtype)
         return matrix.on(rows).square(self.comm if shared else Comm(), self._room)
 
@@ -138,8 +139,10 @@ class Workers:
             chosen = chosen[np.unique(worst[:, : smo.LARGEST_SET // 2])]
         if self.local:
             return chosen[order_by_locality(points.take(chosen))]
-        # Sparse rows in order of length keep the kernel loop's branches predictable.
-        return chosen if points.dense else chosen[np.diff(points.starts)[chosen].argsort()]
+        if points.dense:
+            return chosen
+        # In order of length, they keep the kernel loop's branches predictable.
+        return chosen[np.diff(points.starts)[chosen].argsort(kind="stable")]
 
     def _stepping(self, matrix: KernelMatrix, rows: Rows) -> Rows:
         return matrix.kernel.in_precision(rows, np.float32) if self.rough else rows
