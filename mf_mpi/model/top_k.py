@@ -12,13 +12,15 @@ import numpy as np
 from lowrank_io.arrays import Array, tiles
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.jit import REORDER, compiled
+from lowrank_io.runtime.simd import largest, maximum, of_width
 from lowrank_io.runtime.threads import Threads
 
 # A tile of scores is scanned while it is still in the second cache.
 TILE_ROWS, TILE_COLUMNS = 192, 1024
 PASSING_TILES = 32  # of columns, that a rank holds at a time
-# Scores are compared with a list's last in groups, which vectorises; few groups hold a better one.
-GROUP = 64
+# Scores are compared with a list's last in groups, as one vector; few groups hold a better one.
+GROUP = 32
+load, _ = of_width(GROUP)
 EMPTY = -0x7F800001 << 32  # the key of −∞ in column −1
 # Covers the rounding of a float32 dot product, as a share of the two lengths' product.
 ROUNDING = 1e-4
@@ -57,7 +59,14 @@ class Seen:
     def offer(self, rows: slice, tile: Array, first_column: int, heaps: Array) -> None:
         """Enter some rows' scores for consecutive columns. The tile is overwritten."""
         spans = self.starts[rows], self.stops[rows]
-        _offer(tile, first_column, *spans, self.columns, self.bonus, heaps)
+        _offer(
+            np.ascontiguousarray(tile, np.float32),
+            first_column,
+            *spans,
+            self.columns,
+            self.bonus,
+            heaps,
+        )
 
 
 @dataclass
@@ -180,12 +189,8 @@ def _offer(
                 offered[seen[n] - first] += -np.inf if bonus is None else bonus[n]
         bar = _score(heap[0])
         for start in range(0, width, GROUP):
-            if start + GROUP <= width:
-                better = False
-                for k in range(GROUP):
-                    better |= offered[np.uint64(start + k)] > bar
-                if not better:
-                    continue
+            if start + GROUP <= width and largest(maximum(bar, load(offered, start))) == bar:
+                continue
             for column in range(np.uint64(start), np.uint64(min(start + GROUP, width))):
                 if offered[column] > bar:
                     bar = _push(heap, offered[column], first + np.int64(column))
@@ -220,10 +225,10 @@ def _round_rows(rows: Array) -> tuple[Array, Array, Array]:
     rounded = np.zeros(rows.shape, np.int8)
     steps, errors = np.zeros(len(rows), np.float32), np.zeros(len(rows), np.float32)
     for row in range(len(rows)):
-        largest = squares = missed = 0.0
+        highest = squares = missed = 0.0
         for value in rows[row]:
-            largest, squares = max(largest, abs(value)), squares + np.float64(value) ** 2
-        steps[row] = largest / 127
+            highest, squares = max(highest, abs(value)), squares + np.float64(value) ** 2
+        steps[row] = highest / 127
         for k in range(rows.shape[1]):
             rounded[row, k] = np.rint(rows[row, k] / steps[row]) if steps[row] else 0
             missed += (rows[row, k] - np.float64(steps[row]) * rounded[row, k]) ** 2
