@@ -58,7 +58,7 @@ def nothing_gathered_on_three_ranks(monkeypatch):
     if world().size == 3:
         monkeypatch.setattr("lowrank_io.runtime.routing.GATHERED_BYTES", 0)
         monkeypatch.setattr("mf_mpi.data.ids.GATHERED_TEXTS", 0)
-        monkeypatch.setattr("mf_mpi.dsgd.rotation.GATHERED_BYTES", 0)
+        monkeypatch.setattr("mf_mpi.dsgd.rotation.GATHERED_ITEM_BYTES", 0)
 
 
 @pytest.hookimpl(trylast=True)

@@ -37,7 +37,7 @@ Work: TypeAlias = Callable[[Array, Array, Array, Array], None]
 RATINGS_PER_PHASE = 10_000
 # Fewer items travel in less time than it takes to visit the users once more for a second half.
 HALVES_FROM_ITEMS = 2**15
-GATHERED_BYTES = 2**23  # items that fit are gathered for a pass that changes nothing
+GATHERED_ITEM_BYTES = 2**23  # items that fit are gathered for a pass that changes nothing
 
 
 class Rotation:
@@ -74,7 +74,10 @@ class Rotation:
         comm, ring = self._job.comm, None
         steps: list[list[Any]] = self.steps
         rows, shifts = items, np.zeros(len(order), int)
-        if not changes and len(columns.slots) * items.shape[1] * items.itemsize <= GATHERED_BYTES:
+        if (
+            not changes
+            and len(columns.slots) * items.shape[1] * items.itemsize <= GATHERED_ITEM_BYTES
+        ):
             rows, steps = self._gathered(columns, items), self._all_at_once
         elif comm.size > 1:
             ring = self._ring(columns, order, items)

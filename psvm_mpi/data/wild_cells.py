@@ -59,7 +59,10 @@ def _without_wild_cells(comm: Comm, X: Matrix, weights: Array | None, moments: M
 
 def _suspects(comm: Comm, X: Matrix, moments: Moments) -> Array:
     """Return the columns that may hold wild cells. A sample clears most of the others."""
-    columns = np.flatnonzero((moments.nonzero >= ONE_IN) & (moments.low < moments.high))
+    mean_if_indicator = moments.high * (moments.nonzero / max(1, moments.rows))
+    indicator = (moments.low == 0) & np.isclose(moments.mean, mean_if_indicator, 1e-12, 0)
+    varied = (moments.low < moments.high) & ~indicator
+    columns = np.flatnonzero((moments.nonzero >= ONE_IN) & varied)
     if not len(columns) or moments.rows <= SAMPLE_ROWS:
         return columns
     # Whatever the sample, the innermost of its outermost values are not wild.

@@ -16,10 +16,12 @@ from typing import Any
 
 import numpy as np
 
+from lowrank_io import csr
 from lowrank_io.arrays import Array, Matrix
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.jit import REORDER, compiled
 from psvm_mpi.kernel import lattice
+from psvm_mpi.kernel.inverted import PANEL_COLUMNS
 from psvm_mpi.kernel.loops import GAUSSIAN, LAPLACIAN, POLYNOMIAL, SIGMOID
 from psvm_mpi.kernel.rows import NO_COLUMNS, NO_STARTS, Rows
 
@@ -94,7 +96,7 @@ class Space:
     kernel: Kernel
     width: int
     dense: bool
-    centre: Array  # distances lose less to rounding about it
+    centre: Array  # about it, distances lose less to rounding, and sparse rows are sparser
     dtype: Any
 
     @np.errstate(over="ignore")  # a row that overflows is infinitely far from the others
@@ -110,7 +112,7 @@ class Space:
             values, columns, starts = np.empty(X.size, self.dtype), NO_COLUMNS, NO_STARTS
             _shift_and_scale(_read_only(X), self.centre, self.kernel.scale, values)
         else:
-            values, columns, starts = _compressed(X)
+            values, columns, starts = _compressed(X, self.centre)
             values = np.multiply(values, self.kernel.scale, dtype=float).astype(self.dtype)
         offsets = self.kernel.offsets(_norms(values, starts, count, taxicab) + beyond)
         return Rows(values, columns, starts, offsets.astype(self.dtype), self.width)
@@ -129,8 +131,8 @@ def prepare(comm: Comm, kernel: Kernel, X: Matrix, weight: float) -> tuple[Space
     least = DENSE_SHARE_NARROW if width <= NARROW_COLUMNS else DENSE_SHARE_WIDE
     dense = bool(filled >= least * rows * width)
     centre = np.zeros(width if dense else 0)
-    if dense and kernel.by_distance:
-        centre = _centre(comm, X, kernel.scale)
+    if kernel.by_distance and (dense or width <= PANEL_COLUMNS):
+        centre = _centre(comm, X, kernel.scale, dense)
     if math.isfinite(weight):
         space = Space(kernel, width, dense, centre, np.float32)
         prepared = space.prepare(X)
@@ -155,15 +157,20 @@ def float32_suffices(comm: Comm, kernel: Kernel, rows: Rows, weight: float) -> b
     return rounding * typical * weight < FLOAT32_ERROR and rounding * largest < FLOAT32_KERNEL_ERROR
 
 
-def _centre(comm: Comm, X: Matrix, scale: float) -> Array:
-    """Return a mean of evenly spaced rows that no wild value can move. Collective."""
+def _centre(comm: Comm, X: Matrix, scale: float, dense: bool) -> Array:
+    """Return a mean of evenly spaced rows that no wild value can move. Collective.
+
+    For sparse rows it is the value that most of them have, in the columns that have one.
+    """
     sample = X[evenly_spaced(comm, X.shape[0], CENTRE_ROWS)].astype(float)
     sample = comm.concatenate(sample if isinstance(sample, np.ndarray) else sample.toarray())
     if not len(sample):
         return np.zeros(X.shape[1])
     median, reach = np.sort(sample, axis=0)[len(sample) // 2], CENTRE_REACH / scale
     centre = median + np.clip(sample - median, -reach, reach).mean(axis=0)
-    if X.shape[1] >= lattice.FROM_COLUMNS:  # a centre among the values keeps them whole
+    if not dense:
+        centre = np.where((sample == median).mean(axis=0) > 0.5, median, 0.0)
+    elif X.shape[1] >= lattice.FROM_COLUMNS:  # a centre among the values keeps them whole
         nearest = np.take_along_axis(sample, abs(sample - centre).argmin(axis=0)[None], axis=0)[0]
         centre = nearest if lattice.step_of((sample - nearest).ravel()) else centre
     # Where most values are wild, subtracting one would wipe out the others.
@@ -185,13 +192,27 @@ def _read_only(X: Array) -> Array:
     return view
 
 
-def _compressed(X: Matrix) -> tuple[Array, Array, Array]:
+def _compressed(X: Matrix, centre: Array) -> tuple[Array, Array, Array]:
+    """Return the CSR arrays of X − centre. An empty centre is zero."""
     if isinstance(X, np.ndarray):
-        X = np.ascontiguousarray(X)
-        entries = np.flatnonzero(X != 0)
-        starts = np.searchsorted(entries, np.arange(len(X) + 1) * X.shape[1])
-        return X.ravel()[entries], (entries % max(1, X.shape[1])).astype(np.int32), starts
+        centre = centre if len(centre) else np.zeros(X.shape[1])
+        return _differences(_read_only(np.ascontiguousarray(X)), centre)
+    if len(shifted := np.flatnonzero(centre)):
+        values, columns = np.tile(centre[shifted], X.shape[0]), np.tile(shifted, X.shape[0])
+        X = X - csr.matrix(values, columns, np.arange(X.shape[0] + 1) * len(shifted), X.shape[1])
     return X.data, X.indices.astype(np.int32, copy=False), X.indptr.astype(np.int64)
+
+
+@compiled()
+def _differences(X: Array, centre: Array) -> tuple[Array, Array, Array]:
+    starts, filled = np.zeros(len(X) + 1, np.int64), np.uintp(0)
+    values, columns = np.empty(X.size + 1), np.empty(X.size + 1, np.int32)  # mostly never touched
+    for row in range(len(X)):
+        for column in range(X.shape[1]):
+            values[filled], columns[filled] = X[row, column] - centre[column], column
+            filled += np.uintp(X[row, column] != centre[column])
+        starts[row + 1] = filled
+    return values[:filled], columns[:filled].copy(), starts
 
 
 @compiled()

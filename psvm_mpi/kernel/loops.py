@@ -13,7 +13,7 @@ import numpy as np
 
 from lowrank_io.arrays import Array
 from lowrank_io.runtime.jit import CPU_FEATURES, compiled
-from lowrank_io.runtime.simd import TILE, absolute, exp2, of_width, store, transpose_tile
+from lowrank_io.runtime.simd import TILE, absolute, exp2, maximum, of_width, store, transpose_tile
 
 # Four registers of float32: enough independent work, and no spills.
 MOST_LANES = 64
@@ -33,9 +33,9 @@ def _add_product(kind: int, total: Any, a: Any, b: float) -> Any:
 
 
 @compiled(inline="always")
-def _finish(kind: int, degree: int, x: Any) -> Any:
-    if kind == SIGMOID:  # `exp2` stops at 1, so one of the two is 1
-        rising, falling = exp2(x), exp2(x - x - x)
+def _finish(kind: int, degree: int, x: Any, zero: Any) -> Any:
+    if kind == SIGMOID:  # one of the two is 1
+        rising, falling = exp2(zero - maximum(zero, zero - x)), exp2(zero - maximum(zero, x))
         return (rising - falling) / (rising + falling)
     if kind != POLYNOMIAL:
         return exp2(x)
@@ -94,6 +94,7 @@ def panel_loop(kind: int, dense: bool) -> Callable[..., None]:
                 else:
                     for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
                         panel[np.uintp(columns[entry] * LANES + lane)] = values[entry]
+            scratch[count:] = -np.inf if kind in (GAUSSIAN, LAPLACIAN) else 0  # idle lanes
             row_offsets, total = load(scratch, 0), zero
             if mirror is not None:
                 row_weights[:count], row_weights[count:LANES] = mirror[0][top : top + count], 0
@@ -125,7 +126,7 @@ def panel_loop(kind: int, dense: bool) -> Callable[..., None]:
                             a = load(panel, point_columns[np.uintp(j)] * LANES)
                             y = _add_product(kind, y, a, point_values[np.uintp(j)])
                         i, j = i + 1, j + 1
-                x, y = _finish(kind, degree, x), _finish(kind, degree, y)
+                x, y = _finish(kind, degree, x, zero), _finish(kind, degree, y, zero)
 
                 if len(weights) == 0:
                     store(block, at_p, x)

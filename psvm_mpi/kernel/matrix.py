@@ -55,6 +55,12 @@ def padded(rows: int, lanes: int = LANES) -> int:
     return (-(-rows // lanes) | 1) * lanes
 
 
+def _points_at_once(points: Rows) -> int:
+    """Equal batches of whole runs, which the panel loop finds in its cache."""
+    batches = 1 + points.nbytes // PANEL_POINT_BYTES
+    return RUN_POINTS * (1 + len(points) // (batches * RUN_POINTS))
+
+
 class KernelMatrix:
     def __init__(self, kernel: Kernel, rows: Rows, threads: Threads) -> None:
         self.kernel, self.rows, self.threads = kernel, rows, threads
@@ -64,6 +70,7 @@ class KernelMatrix:
         self.by_blas = rows.dense and wide and self._kind != LAPLACIAN
         self._has_far_rows = kernel.by_distance and rows.offsets.min(initial=0) < -FAR
         self._by_index = not rows.dense and rows.width > PANEL_COLUMNS
+        self._two_passes = self.by_blas or self._by_index
 
     @property
     def can_mirror(self) -> bool:
@@ -94,8 +101,12 @@ class KernelMatrix:
         block = np.empty((len(points), padded(len(self))), self.rows.dtype) if out is None else out
 
         def fill(part: slice) -> None:
-            some, everything = points[part], slice(0, len(self))
-            self._evaluate(some, self._panel_part(some), everything, block[part], self._nothing)
+            own, lines, everything = points[part], block[part], slice(0, len(self))
+            for batch in tiles(len(own), len(own) if self._two_passes else _points_at_once(own)):
+                some = own[batch]
+                self._evaluate(
+                    some, self._panel_part(some), everything, lines[batch], self._nothing
+                )
 
         if len(points) and len(self):
             self._index()
@@ -113,7 +124,7 @@ class KernelMatrix:
         if room is None:
             room = np.empty(size * stride, self.rows.dtype)
         K = room[: size * stride].reshape(size, stride)
-        cuts = (size * np.linspace(0, 1, comm.size + 1) ** 0.5).astype(int).tolist()
+        cuts = [int(size * math.sqrt(rank / comm.size)) for rank in range(comm.size + 1)]
         first, stop = cuts[comm.rank : comm.rank + 2]
 
         def fill(tile: slice) -> None:
@@ -125,7 +136,7 @@ class KernelMatrix:
             self._evaluate(points, self._panel_part(points), *given)
 
         self._index()
-        in_strips = self.threads.count > 1 or self.by_blas or self._by_index
+        in_strips = self.threads.count > 1 or self._two_passes
         strips = list(tiles(stop - first, STRIP_POINTS if in_strips else 1 + size))
         self.threads.map(fill, strips[::-1])  # the longest first
         if comm.rank:
@@ -157,9 +168,8 @@ class KernelMatrix:
             w = linear.transposed_times(self.threads, points, weights)
             return linear.add_times(self.threads, self.rows, w, sums)
         weights = weights.astype(self.rows.dtype)
-        two_passes = self.by_blas or self._by_index
-        size = RUN_POINTS * (1 + PANEL_POINT_BYTES * len(points) // (RUN_POINTS * points.nbytes))
-        size = TILE_POINTS if two_passes or mirror else size
+        two_passes = self._two_passes
+        size = TILE_POINTS if two_passes or mirror else _points_at_once(points)
         batches = list(tiles(len(points), size))
         parts = [points[batch] for batch in batches]
         panel_parts = [self._panel_part(some) for some in parts]
@@ -242,7 +252,7 @@ class KernelMatrix:
         for some, lines in strips:
             panel_loop(self._kind, points.dense)(
                 self._power, self._panel_rows.arrays, some.arrays, some.width, part.start,
-                part.stop, lines.reshape(-1), self.by_blas or self._by_index, weights, sums,
+                part.stop, lines.reshape(-1), self._two_passes, weights, sums,
                 near, RUN_ROWS, mirror,
             )  # fmt: skip
         if len(far) and not len(weights):

@@ -9,7 +9,7 @@ import numpy as np
 from lowrank_io import csr
 from lowrank_io.arrays import Array, Matrix
 from lowrank_io.runtime.comm import Comm
-from lowrank_io.runtime.jit import compiled
+from lowrank_io.runtime.runs import take_runs
 
 NO_COLUMNS = np.empty(0, np.int32)
 NO_STARTS = np.empty(0, np.int64)
@@ -59,10 +59,16 @@ class Rows:
     def take(self, index: Array) -> "Rows":
         if self.dense:
             return Rows.of(self.matrix().take(index, axis=0), self.offsets[index])
-        values, columns, starts = _taken(
-            self.values, self.columns, self.starts, np.ascontiguousarray(index, np.intp)
-        )
+        index = np.ascontiguousarray(index, np.intp)
+        values, starts = take_runs(self.values, self.starts, index)
+        columns, _ = take_runs(self.columns, self.starts, index)
         return Rows(values, columns, starts, self.offsets[index], self.width)
+
+    def by_length(self, index: Array) -> Array:
+        """Put rows' numbers in the order that keeps the kernel loop's branches predictable."""
+        if self.dense:
+            return index
+        return index[(self.starts[index + 1] - self.starts[index]).argsort(kind="stable")]
 
     def __getitem__(self, part: slice) -> "Rows":
         if self.dense:
@@ -117,17 +123,3 @@ def _moved(
     if not rows.dense:
         columns, starts = by_entry(rows.columns), csr.offsets(lengths)
     return Rows(by_entry(rows.values), columns, starts, offsets, rows.width), *arrived
-
-
-@compiled()
-def _taken(values: Array, columns: Array, starts: Array, index: Array) -> tuple[Array, ...]:
-    ends = np.zeros(len(index) + 1, np.int64)
-    for n, row in enumerate(index):
-        ends[n + 1] = ends[n] + starts[row + 1] - starts[row]
-    new_values, new_columns = np.empty(ends[-1], values.dtype), np.empty(ends[-1], columns.dtype)
-    for n, row in enumerate(index):
-        source, target = np.uintp(starts[row]), np.uintp(ends[n])
-        for k in range(np.uintp(ends[n + 1] - ends[n])):
-            new_values[target + k] = values[source + k]
-            new_columns[target + k] = columns[source + k]
-    return new_values, new_columns, ends

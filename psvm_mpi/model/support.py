@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lowrank_io.arrays import Array, Matrix
+from lowrank_io.csr import is_sparse, offsets
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.table.distinct import number_keys
 from psvm_mpi.solver.low_rank.icf import find
@@ -36,7 +37,16 @@ class Support:
 
     def gather(self, comm: Comm, rows: Matrix) -> Matrix:
         """Return, of something that each local row has, that of the support. Collective."""
-        return comm.concatenate(rows[self.local])[self.order]
+        if is_sparse(rows):
+            return comm.concatenate(rows[self.local])[self.order]
+        whole = np.empty((len(self.order), *rows.shape[1:]), rows.dtype)  # with no second copy
+        starts, ends = offsets(comm.stack(np.int64(len(self.local)))), self.class_sizes.cumsum()
+        for part, members in zip(np.split(whole, ends), np.split(self.order, ends), strict=True):
+            cuts = members.searchsorted(starts)
+            own = slice(*cuts[comm.rank : comm.rank + 2])
+            rows.take(self.local[members[own] - starts[comm.rank]], 0, part[own], "clip")
+            comm.complete(part, np.diff(cuts))
+        return whole
 
 
 def pairs_in(solution: Solution) -> tuple[Array, Array]:

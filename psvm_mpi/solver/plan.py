@@ -1,5 +1,6 @@
 """What a problem of a given size gets: its factor's rank, and its memory."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from lowrank_io.runtime.memory import BASE_BYTES
 from lowrank_io.storage.checkpoint import Checkpoint
 from psvm_mpi.kernel.matrix import KernelMatrix
 from psvm_mpi.options import Options
+from psvm_mpi.solver.exact.copies import row_keys
 from psvm_mpi.solver.problem import Problem
 
 # An automatic factor's rank doubles between these. Beyond the last, the p³ of stage 1 and of the
@@ -138,3 +140,8 @@ class Instance:
     problem: Problem
     plan: Plan
     checkpoint: Checkpoint
+
+    @functools.cached_property
+    def keys(self) -> Array:
+        """What tells copies of a row from other rows."""
+        return row_keys(self.matrix.rows, self.problem.target)

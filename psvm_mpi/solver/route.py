@@ -13,7 +13,6 @@ from psvm_mpi.kernel.definitions import Kernel
 from psvm_mpi.kernel.loops import POLYNOMIAL
 from psvm_mpi.kernel.matrix import WORK_OF_EXP
 from psvm_mpi.options import Options
-from psvm_mpi.solver.exact.copies import row_keys
 from psvm_mpi.solver.low_rank.samples import Sampler
 from psvm_mpi.solver.low_rank.stages import Stages
 from psvm_mpi.solver.plan import FIRST_RANK, Instance, Plan, thresholds_given
@@ -108,8 +107,7 @@ def choose_route(instance: Instance, warm: bool = False) -> Route:
 
     most_work *= min(1, comm.sum(problem.cost.sum()) / plan.rows)  # a small C needs few trials
     if most_work > SMOOTH_FROM_WORK:  # stage 3 merges copies
-        keys = row_keys(instance.matrix.rows, problem.target)
-        most_work *= (count_distinct(comm, keys) / comm.sum(len(keys))) ** 2
+        most_work *= (count_distinct(comm, instance.keys) / comm.sum(len(instance.ids))) ** 2
     if most_work > SMOOTH_FROM_WORK and pilot().support_share > MANY_SUPPORT_VECTORS:
         work, roughness = most_work * pilot().support_share, pilot().roughness
         if roughness < SMOOTH and work > SMOOTH_FROM_WORK:

@@ -246,7 +246,10 @@ def absolute(typing: Any, x: Any) -> Any:
 
 @intrinsic
 def exp2(typing: Any, x: Any) -> Any:
-    """2 to the power min(x, 0): a polynomial for the fraction, the exponent bits for the rest."""
+    """2 to a power that is at most about 0: a polynomial for the fraction, and exponent bits.
+
+    float64 takes any power, as min(x, 0). In float32 that would cost a twentieth of a kernel value.
+    """
     # The floors keep products of two results clear of slow subnormal numbers.
     mantissa, degree, floor = (23, 5, -60.0) if x.dtype.bitwidth == 32 else (52, 11, -500.0)
 
@@ -257,8 +260,11 @@ def exp2(typing: Any, x: Any) -> Any:
         def constant(number: float) -> Any:
             return _repeat(builder, value.type.element(float(number)), x.lanes)
 
-        for comparison, limit in ((">", constant(floor)), ("<", constant(0.0))):
-            value = builder.select(builder.fcmp_ordered(comparison, value, limit), value, limit)
+        value = _larger(builder, constant(floor), value)
+        if x.dtype.bitwidth == 64:
+            value = builder.select(
+                builder.fcmp_ordered("<", value, zero := constant(0)), value, zero
+            )
         rounder = constant(1.5 * 2**mantissa)  # adding it leaves round(x) in the low bits
         shifted = builder.fadd(value, rounder)
         fraction = builder.fsub(value, builder.fsub(shifted, rounder))

@@ -15,6 +15,7 @@ from lowrank_io.csr import offsets
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.jit import compiled
 from lowrank_io.runtime.keyed_random import GOLDEN, mixed
+from lowrank_io.runtime.runs import take_runs
 
 WIDEST_ARRAY = 64  # bytes; numpy pads all texts to the longest, so longer ones become objects
 SAMPLED, SAMPLED_PER_RANK = 2048, 32  # texts from which the ranks' ranges are chosen
@@ -64,7 +65,7 @@ class Texts:
 
     def take(self, rows: Array) -> "Texts":
         """A negative row is the empty text."""
-        return Texts(*_take(self.arrays, rows.astype(np.int64, copy=False)))
+        return Texts(*take_runs(*self.arrays, rows.astype(np.int64, copy=False)))
 
     def item(self, row: int) -> str:
         return self.take(np.array([row])).tolist()[0]
@@ -161,19 +162,6 @@ class Index:
 
 def _cells(array: Array) -> Array:
     return array.view(np.uint8).reshape(len(array), array.itemsize)
-
-
-@compiled()
-def _take(texts: Any, rows: Array) -> tuple[Array, Array]:
-    data, starts = texts
-    ends = np.zeros(len(rows) + 1, np.int64)
-    for n, row in enumerate(rows):
-        ends[n + 1] = ends[n] + (starts[row + 1] - starts[row] if row >= 0 else 0)
-    taken = np.empty(ends[-1], np.uint8)
-    for n, row in enumerate(rows):
-        for k in range(ends[n + 1] - ends[n]):
-            taken[np.uintp(ends[n] + k)] = data[np.uintp(starts[row] + k)]
-    return taken, ends
 
 
 @compiled()

@@ -17,22 +17,47 @@ from psvm_mpi.kernel.locality import MOST_COLUMNS, order_by_locality
 from psvm_mpi.kernel.matrix import KernelMatrix
 from psvm_mpi.kernel.rows import allgather_rows, exchange_rows
 from psvm_mpi.solver.exact.choice import WHOLE_SET
-from psvm_mpi.solver.exact.copies import Copies, row_keys
+from psvm_mpi.solver.exact.copies import Copies
+from psvm_mpi.solver.plan import Instance
 from psvm_mpi.solver.problem import Problem
 
 PROBES, FAR_VALUE, FAR_SHARE = 128, 2.0**-40, 0.6
 
 
 class Arrangement:
-    """All methods are collective."""
+    """The rows stay as they were given. All methods are collective."""
 
-    def __init__(self, comm: Comm, matrix: KernelMatrix, target: Array) -> None:
+    def __init__(self, matrix: KernelMatrix) -> None:
         self.matrix, self.local = matrix, False
-        size = comm.sum(len(matrix))
-        self._used = size > WHOLE_SET and matrix.kernel.name not in ("linear", "precomputed")
-        if not self._used:
-            return
-        rows, keys = matrix.rows, row_keys(matrix.rows, target)
+
+    def problem(self, given: Problem) -> Problem:
+        lower, upper = self.summed(given.lower), self.summed(given.upper)
+        return replace(given, target=self.forward(given.target), lower=lower, upper=upper)
+
+    def forward(self, values: Array) -> Array:
+        """Move values that belong to the rows as they were given, and that copies share."""
+        return values
+
+    def summed(self, values: Array) -> Array:
+        """Move values that add up over copies."""
+        return values
+
+    def back(self, beta: Array, given: Problem) -> Array:
+        """Return the β of the rows as they were given."""
+        return beta
+
+
+def arrange(instance: Instance) -> Arrangement:
+    """Collective."""
+    matrix = instance.matrix
+    if instance.plan.rows <= WHOLE_SET or matrix.kernel.name in ("linear", "precomputed"):
+        return Arrangement(matrix)
+    return _Dealt(instance.job.comm, matrix, instance.keys)
+
+
+class _Dealt(Arrangement):
+    def __init__(self, comm: Comm, matrix: KernelMatrix, keys: Array) -> None:
+        rows = matrix.rows
         # Merged before they are dealt too, or one rank might get most of the rows.
         self._own = Copies(keys)
         kept, keys = self._own.firsts, keys[self._own.firsts]
@@ -50,24 +75,13 @@ class Arrangement:
             rows = rows.take(self._order)
         self.matrix = matrix if rows is matrix.rows else matrix.on(rows)
 
-    def problem(self, given: Problem) -> Problem:
-        lower, upper = self.summed(given.lower), self.summed(given.upper)
-        return replace(given, target=self.forward(given.target), lower=lower, upper=upper)
-
     def forward(self, values: Array) -> Array:
-        """Move values that belong to the rows as they were given, and that copies share."""
-        if not self._used:
-            return values
         return self._dealt.to_owners(values[self._own.firsts])[self._met.firsts[self._order]]
 
     def summed(self, values: Array) -> Array:
-        """Move values that add up over copies."""
-        return self._met.summed(self._arrived(values))[self._order] if self._used else values
+        return self._met.summed(self._arrived(values))[self._order]
 
     def back(self, beta: Array, given: Problem) -> Array:
-        """Return the β of the rows as they were given."""
-        if not self._used:
-            return beta
         bounds = given.lower, given.upper
         beta = self._met.shared_out(placed(beta, self._order), *map(self._arrived, bounds))
         return self._own.shared_out(self._dealt.from_owners(beta), *bounds)

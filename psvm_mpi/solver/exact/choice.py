@@ -25,7 +25,7 @@ APART, NEAR = 1e-4, 2.0**-40  # kernel values: the most between seeds, and the l
 SEED_FROM, SEED_POWER, OFFERS = 0.02, 4, 8  # a share of the gap; offers for each seed
 POOL = 20  # times as many of the worst violators, from which the lesser ones are drawn
 STRAYS = 0.03  # of a set are any free rows: each set keeps its Σβ, so they carry β between regions
-SEED_STREAM, DRAW_STREAM, TILE_ROWS = 8, 9, 4096
+SEED_STREAM, IRRATIONAL, TILE_ROWS = 8, (5**0.5 - 1) / 2, 4096
 
 
 class Sets(NamedTuple):
@@ -101,8 +101,9 @@ def _seeds(comm: Comm, matrix: KernelMatrix, violations: Array, most: int, turn:
 
 
 def _drawn(rows: Array, count: int, turn: int) -> Array:
-    draws = uniform(np.arange(count if len(rows) else 0), DRAW_STREAM, turn)
-    return rows[(draws * len(rows)).astype(int)]
+    """Evenly spaced, from another start in each turn."""
+    places = np.arange(count if len(rows) else 0) + turn * IRRATIONAL % 1
+    return rows[(places * len(rows) / max(1, count)).astype(int)]
 
 
 def _best(rows: Array, scores: Array, count: int) -> Array:

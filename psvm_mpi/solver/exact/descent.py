@@ -29,6 +29,9 @@ NEIGHBOURHOODS = 64  # at once, or one a worker if those are more
 # each support vector has had so many steps.
 MANY_FREE, MANY_STEPS = 1.5, 16
 CROWDED = 0.5  # of a working set; if fewer rows move, its violators were too much alike
+# Rows this share of the gap clear of the bias are seldom reached again. Once all but a third are,
+# they wait for the end, and get one pass in place of several.
+OUT_OF_REACH = 1.0
 WHOLE_STEP_FROM = 0.6  # a shorter one gains a little, but leaves no row on its bound
 SKIPPED = 0.005  # of the tolerance: the most that all skipped kernel values can move a residual
 ROUNDED = 0.1  # of the tolerance, left for what float32 does to the residuals
@@ -117,7 +120,8 @@ class Refinement:
         return float(self._comm.sum(local))
 
     def _solve(self, subset: Subset, tolerance: float) -> None:
-        members, fresh, crowded = np.empty(0, np.intp), True, False
+        members, crowded = np.empty(0, np.intp), False
+        guessing = subset is self._all  # the bias, until a round has found it
         while True:
             slopes = smo.slopes(*subset.variables, self._problem.epsilon)
             highest = self._comm.max(slopes.max(axis=1, initial=-np.inf))
@@ -126,11 +130,9 @@ class Refinement:
                 return
             self._bias = min(max(self._bias, -highest[1]), highest[0])
             violations = np.maximum(slopes[0] - self._bias, slopes[1] + self._bias) / self.gap
-            if not fresh and self._may_shrink(subset):
-                aim, unsettled = smo.SUBSET_GAP * self.gap, violations > -smo.SETTLED_BY
-                if self._descend(subset, unsettled, aim if aim > 2 * tolerance else tolerance):
-                    members = members[:0]
-                    continue
+            if not guessing and self._shrink(subset, violations, tolerance):
+                members = members[:0]
+                continue
             if subset.size <= choice.WHOLE_SET:
                 sets = choice.whole_set(len(subset.index))
             elif self.rounds % 2 and self._wants_neighbourhoods(subset):
@@ -143,7 +145,7 @@ class Refinement:
                 )
                 members = sets.members
             moved = self._round(subset, sets, tolerance)
-            fresh, crowded = False, moved < CROWDED * choice.WORKING_SET
+            guessing, crowded = False, moved < CROWDED * choice.WORKING_SET
             self._report(self)
 
     def _wants_neighbourhoods(self, subset: Subset) -> bool:
@@ -183,15 +185,23 @@ class Refinement:
         horizon = (self._all_costs + self._travelled) ** 2 / self._all_costs
         return SKIPPED * self.tolerance / horizon if self._local else 0.0
 
-    def _may_shrink(self, subset: Subset) -> bool:
-        """A cache makes rounds on all rows cheaper than the passes that shrinking needs."""
-        return subset.size > choice.WHOLE_SET and not subset.cache.cached
-
-    def _descend(self, subset: Subset, chosen: Array, tolerance: float) -> bool:
-        """If few rows are chosen, solve them alone and then bring the others up to date."""
-        size, before = self._comm.sum(np.count_nonzero(chosen)), self.rounds
-        if 2 * size > subset.size:
+    def _shrink(self, subset: Subset, violations: Array, tolerance: float) -> bool:
+        """Make headway on the unsettled rows alone, if they are few."""
+        # A cache makes rounds on all rows cheaper than the passes that shrinking needs.
+        if subset.size <= choice.WHOLE_SET or subset.cache.cached:
             return False
+        reachable, unsettled = violations > -OUT_OF_REACH, violations > -smo.SETTLED_BY
+        sizes = self._comm.sum(np.array([np.count_nonzero(reachable), np.count_nonzero(unsettled)]))
+        aim = smo.SUBSET_GAP * self.gap
+        if aim <= 2 * tolerance:
+            aim = tolerance
+        elif subset is self._all and 3 * sizes[0] <= subset.size:
+            return self._descend(subset, reachable, sizes[0], tolerance)
+        return 2 * sizes[1] <= subset.size and self._descend(subset, unsettled, sizes[1], aim)
+
+    def _descend(self, subset: Subset, chosen: Array, size: int, tolerance: float) -> bool:
+        """Solve `size` chosen rows alone, and update the others. Return whether any round ran."""
+        before = self.rounds
         inside, outside = np.flatnonzero(chosen), np.flatnonzero(~chosen)
         matrix, variables = subset.matrix, subset.variables
         child = self._subset(

@@ -27,6 +27,7 @@ def add_product(
         w = comm.sum(linear.transposed_times(source.threads, source.rows, weights))
         return linear.add_times(target.threads, target.rows, w, sums)
     moved = np.flatnonzero(weights)
+    moved = moved if negligible else source.rows.by_length(moved)  # else locality counts for more
     count = -(-comm.sum(len(moved)) // BATCH_POINTS)
     batches = [block(len(moved), count, batch) for batch in range(count)]
     mirrored = source is target and not negligible and count >= MIRRORED_FROM_BATCHES

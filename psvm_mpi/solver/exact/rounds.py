@@ -17,7 +17,7 @@ from psvm_mpi.kernel.loops import MOST_LANES
 from psvm_mpi.kernel.matrix import KernelMatrix, padded
 from psvm_mpi.kernel.rows import Rows, allgather_rows, exchange_rows
 from psvm_mpi.solver.exact import smo
-from psvm_mpi.solver.exact.choice import Sets
+from psvm_mpi.solver.exact.choice import WHOLE_SET, Sets
 
 STEPS, WHOLE_STEPS = 16, 64  # for each member
 LEAST_GAP = 0.5  # of the tolerance, for a set among other rows
@@ -33,9 +33,6 @@ class Variables(NamedTuple):
     def take(self, index: Array) -> "Variables":
         return Variables(*(field.take(index) for field in self))
 
-    def bounded(self, beta: Array) -> Array:
-        return (beta != 0) & ((beta <= self.lower) | (beta >= self.upper))
-
     def free(self) -> Array:
         return (self.beta > self.lower) & (self.beta < self.upper) & (self.beta != 0)
 
@@ -47,7 +44,7 @@ class Moves(NamedTuple):
     names: Array  # a local row number × the number of ranks + the row's rank
     beta: Array
     change: Array
-    bounded: Array  # whether β is now as large as it may be
+    free: Array  # whether β is now neither zero nor on a bound
     bias: float
     steps: int
 
@@ -97,7 +94,7 @@ class Workers:
         results = [(members[:0], np.zeros(3)), *matrix.threads.map(solve_set, mine)]
         moved = np.concatenate([chosen for chosen, _ in results])
         solved, biases, steps = comm.sum(sum(figures for _, figures in results))
-        outcome = names, beta, beta - given.beta, given.bounded(beta)
+        outcome = names, beta, beta - given.beta, given._replace(beta=beta).free()
         gathered = allgather_rows(comm, points.take(moved), *(part[moved] for part in outcome))
         return Moves._make((*gathered, biases / solved if solved else bias, int(steps)))
 
@@ -119,9 +116,9 @@ class Workers:
             result = comm.broadcast(self._improved(K, given, aim) if comm.rank == 0 else result)
         beta, bias, steps = result
         moved = np.flatnonzero(beta != given.beta)
-        change, bounded = (beta - given.beta)[moved], given.bounded(beta)[moved]
+        change, free = (beta - given.beta)[moved], given._replace(beta=beta).free()[moved]
         rows = chosen[moved]
-        return Moves(points.take(rows), names[rows], beta[moved], change, bounded, bias, steps)
+        return Moves(points.take(rows), names[rows], beta[moved], change, free, bias, steps)
 
     def _kernel_on_root(self, matrix: KernelMatrix, points: Rows, chosen: Array) -> Array:
         """Return one set's kernel, which only rank 0 may use. Collective."""
@@ -129,7 +126,8 @@ class Workers:
         if not shared and self.comm.rank:
             return np.empty((0, 0))
         rows = self._stepping(matrix, points.take(chosen))
-        if len(self._room) < (size := len(rows) * padded(len(rows), MOST_LANES)):
+        largest = max(len(rows), WHOLE_SET)  # pages that are not used cost nothing
+        if len(self._room) < (size := largest * padded(largest, MOST_LANES)):
             self._room = np.empty(size, rows.dtype)
         return matrix.on(rows).square(self.comm if shared else Comm(), self._room)
 
@@ -139,10 +137,7 @@ class Workers:
             chosen = chosen[np.unique(worst[:, : smo.LARGEST_SET // 2])]
         if self.local:
             return chosen[order_by_locality(points.take(chosen))]
-        if points.dense:
-            return chosen
-        # In order of length, they keep the kernel loop's branches predictable.
-        return chosen[np.diff(points.starts)[chosen].argsort(kind="stable")]
+        return points.by_length(chosen)
 
     def _stepping(self, matrix: KernelMatrix, rows: Rows) -> Rows:
         return matrix.kernel.in_precision(rows, np.float32) if self.rough else rows

@@ -12,7 +12,7 @@ from lowrank_io.storage.hdf5 import Json, Tree
 from psvm_mpi.kernel.definitions import float32_suffices
 from psvm_mpi.kernel.matrix import KernelMatrix
 from psvm_mpi.options import Options
-from psvm_mpi.solver.exact.arrangement import Arrangement
+from psvm_mpi.solver.exact.arrangement import arrange
 from psvm_mpi.solver.exact.choice import WHOLE_SET
 from psvm_mpi.solver.exact.descent import Refinement, Report
 from psvm_mpi.solver.plan import Instance
@@ -43,7 +43,7 @@ class Refiner:
         job = self._job = instance.job
         self._ids, self._plan, self._start = instance.ids, instance.plan, start
         with job.stage("refine"):
-            self._arrangement = Arrangement(job.comm, instance.matrix, instance.problem.target)
+            self._arrangement = arrange(instance)
         self._matrix = self._draft_matrix = self._arrangement.matrix
         self._draft: Refinement | None = None  # the last solution, which warms the next
         self._largest_cost = 0.0  # of the rows as given
