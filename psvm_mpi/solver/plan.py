@@ -20,7 +20,7 @@ from psvm_mpi.solver.problem import Problem
 FIRST_RANK, LARGEST_RANK = 256, 4096
 LINEAR_RANK = 512  # a linear kernel up to this wide is factored whole
 NEWTON_WIDTH = 2048
-LINEAR_BLOCK_BYTES = 2**27  # of sparse rows, that one rank solves at a time
+SPARSE_BYTES_PER_COLUMN = 200  # copies of w, and the rows of a rank that solves alone
 SMALL_FACTOR = 4e9  # rows × p², up to which solving to the thresholds takes about a second
 POOL_ROWS_PER_PIVOT, POOL_VALUES = 1.5, 2**23  # a small factor can afford more candidates
 THRESHOLDS = (
@@ -100,8 +100,8 @@ class Plan:
         row = (COPIES_OF_ROWS + self.packed) * self.row_bytes
         squares = COMPUTED_SQUARES * self.value_bytes
         if not p and self.options.kernel_type == "linear":
-            block = min(LINEAR_BLOCK_BYTES, self.rows * self.row_bytes)
-            solver = STORED_SQUARE_BYTES * self.width**2 if self.few_features else block
+            dealt = 2 * self.local_rows * self.row_bytes + SPARSE_BYTES_PER_COLUMN * self.width
+            solver = STORED_SQUARE_BYTES * self.width**2 if self.few_features else dealt
             return self.local_rows * (row + self.row_bytes + EXACT_BYTES_PER_ROW) + solver
         if not p:  # the rows as they are dealt, and the unsettled ones
             row += 2 * self.row_bytes + EXACT_BYTES_PER_ROW

@@ -17,7 +17,7 @@ class Routing:
 
     def __init__(self, comm: Comm, owners: Array) -> None:
         """`owners` has a rank for each local row."""
-        self._comm = comm
+        self._comm, self._rows = comm, len(owners)
         if comm.size > 1:
             self._order = owners.astype(np.min_scalar_type(comm.size)).argsort(kind="stable")
             self._sent = np.bincount(owners, minlength=comm.size)
@@ -39,6 +39,8 @@ class Routing:
     @property
     def plan(self) -> tuple[Array, Array]:
         """The order in which rows leave, and how many go to each rank."""
+        if self._comm.size == 1:
+            return np.arange(self._rows), np.array([self._rows])
         return self._order, self._sent
 
     def to_owners(self, rows: Array) -> Array:

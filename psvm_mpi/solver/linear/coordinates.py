@@ -1,10 +1,15 @@
-"""Many sparse features: dual coordinate descent (Hsieh et al. 2008), on blocks of unsettled rows.
+"""Many sparse features: dual coordinate descent (Hsieh et al. 2008), by all ranks at once.
 
-The bias is the multiplier of an augmented Lagrangian, which acts as one more column. All ranks
-screen their rows, and rank 0 solves a random block of the unsettled ones (Yu et al. 2010). Ranks
-that each kept to their own rows would stall: every topic is a direction in which they cancel.
+Each rank steps through some rows with a copy of w, and the changes are added up, as in CoCoA+
+(Ma et al. 2015). All would make the same correction along a frequent column, so each takes such a
+column to be as many times stiffer as there are ranks. Rare columns stay as they are, which is the
+gain. A line search keeps the sum safe.
 
-Communication a block: its rows, there and back, and a broadcast of w.
+Ranks that kept to their own rows would stall: every topic is a direction in which they cancel. So
+for each stint of a few epochs, the unsettled rows are dealt out anew. The bias is the multiplier of
+an augmented Lagrangian, which acts as one more column.
+
+Communication a stint: its rows, and an allreduce of w for every few times its size in work.
 """
 
 from collections.abc import Callable
@@ -12,18 +17,23 @@ from typing import Any
 
 import numpy as np
 
-from lowrank_io.arrays import Array
+from lowrank_io.arrays import Array, block
+from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.jit import REORDER, compiled
-from lowrank_io.runtime.keyed_random import uniform
+from lowrank_io.runtime.routing import Routing
 from psvm_mpi.kernel import linear
 from psvm_mpi.kernel.rows import Rows, exchange_rows
 from psvm_mpi.solver.exact import smo
-from psvm_mpi.solver.plan import LINEAR_BLOCK_BYTES, Instance
+from psvm_mpi.solver.plan import Instance
 from psvm_mpi.solver.problem import Problem
 
 PENALTY = 0.02  # on Σβ, beside a row's mean squared length
-SETTLED_BY, SUBSET_GAP = 0.5, 0.1  # shares of the largest violation, as in stage 3
-MOST_BLOCKS, MOST_EPOCHS, BLOCK_STREAM = 100, 200, 10  # epochs for each block
+SETTLED_BY, STINT_GAP = 0.5, 0.02  # shares of the largest violation
+MOST_STINTS, STINT_EPOCHS = 1000, 16
+# A rank's quota between two allreduces, in non-zero values: for each column, and at the least.
+VALUES_PER_COLUMN, LEAST_VALUES = 10, 2**17
+STIFF_FROM = 5  # a column's sum of squares in a quota, beside a row's, at which it is half stiff
+WHOLE_STEP_FROM = 0.55
 
 
 def solve_by_coordinates(
@@ -33,107 +43,151 @@ def solve_by_coordinates(
     job, rows, problem, plan = instance.job, instance.matrix.rows, instance.problem, instance.plan
     comm, aim, bias = job.comm, 0.4 * plan.options.tol, 0.0
     beta = problem.balanced(comm, start, problem.target).copy()
-    sizes, rng = instance.matrix.kernel.diagonal(rows), np.random.default_rng(plan.options.seed)
-    penalty = PENALTY * (comm.sum(sizes.sum()) / plan.rows or 1.0)
-    # The last entry of w is Σβ − total.
-    w = comm.sum(np.append(linear.transposed_times(job.threads, rows, beta), beta.sum()))
-    w[-1] -= problem.total(comm)
-    blocks = 0.0
-    while True:
-        errors = problem.target - bias - penalty * w[-1]
+    rng = np.random.default_rng([plan.options.seed, comm.rank])
+    # The last column holds `ones` in every row, and its weight is that times Σβ − total.
+    squares = comm.sum(_column_squares(rows.arrays, rows.width))
+    ones = np.sqrt(PENALTY * (squares.sum() / plan.rows or 1.0))
+    shares = np.append(squares / (squares.sum() or 1.0), PENALTY)
+    w = comm.sum(np.append(linear.transposed_times(job.threads, rows, beta), ones * beta.sum()))
+    w[-1] -= ones * problem.total(comm)
+    for _ in range(MOST_STINTS):
+        errors = problem.target - bias - ones * w[-1]
         linear.add_times(job.threads, rows, -w[:-1], errors)
         violations = smo.slopes(beta, errors, problem.lower, problem.upper, problem.epsilon)
         violations = violations.max(axis=0)
-        worst = max(comm.max(violations.max(initial=0)), abs(penalty * w[-1]))
-        if worst < 1.2 * aim or blocks > MOST_BLOCKS:
-            return beta, errors
-        chosen = violations > -SETTLED_BY * worst
-        share = min(1.0, LINEAR_BLOCK_BYTES / (1 + comm.sum(chosen.sum()) * plan.row_bytes))
-        chosen &= uniform(instance.ids, BLOCK_STREAM, int(rng.integers(2**31))) < share
-        members, blocks = np.flatnonzero(chosen), blocks + share
-        some = rows if chosen.all() else rows.take(members)
-        counts = len(members) * (np.arange(comm.size) == 0)
-        fields = beta, sizes, problem.target, problem.lower, problem.upper
-        some, block_beta, block_sizes, target, lower, upper = exchange_rows(
-            comm, some, counts, *(field[members] for field in fields)
-        )
-        if comm.rank == 0:
-            goal = aim if share == 1 else max(aim, SUBSET_GAP * worst)
-            block = Problem(target, lower, upper, epsilon=problem.epsilon)
-            bias = _solve_block(
-                some,
-                block,
-                block_sizes,
-                penalty,
-                goal,
-                share == 1,
-                rng.spawn(1)[0],
-                block_beta,
-                w,
-                bias,
-            )
-        w, bias = comm.broadcast((w, bias))
-        bias += share * penalty * w[-1] if share < 1 else 0
-        senders = comm.stack(np.int64(len(members))) * (comm.rank == 0)
-        beta[members] = comm.exchange(block_beta, senders)[0]
-        pause(beta)
-
-
-def _solve_block(
-    rows: Rows,
-    problem: Problem,
-    sizes: Array,
-    penalty: float,
-    aim: float,
-    whole: bool,
-    rng: np.random.Generator,
-    beta: Array,
-    w: Array,
-    bias: float,
-) -> float:
-    """Improve β and w in place, leaving settled rows out for a while; return the bias. Local.
-
-    Only a block with all the unsettled rows, a `whole` one, can be asked to balance Σβ alone.
-    """
-    fixed = problem.target, problem.lower, problem.upper, sizes + penalty, problem.epsilon, penalty
-    everyone = active = np.arange(len(rows))
-    slack, goal = np.inf, np.inf
-    for _ in range(MOST_EPOCHS):
-        order = rng.permutation(active)
-        worst, unsettled = _sweep(rows.arrays, fixed, order, bias, slack, beta, w)
-        if whole:
-            bias += penalty * w[-1]
-            worst = max(worst, abs(penalty * w[-1]))
-        if active is everyone and worst < aim:
+        worst = comm.max(violations.max(initial=abs(ones * w[-1])))
+        if worst < 1.2 * aim:
             break
-        goal = max(aim, SUBSET_GAP * worst) if active is everyone else goal
-        active, slack = everyone if worst < goal else order[unsettled], SETTLED_BY * worst
-    return bias
+        members = np.flatnonzero(violations > -SETTLED_BY * worst)
+        # With under half a quota each, ranks would lose more in adding up w than they gain.
+        values = comm.sum(np.diff(rows.starts)[members].sum())
+        takers = max(1, min(comm.size, 2 * values // _quota(rows)))
+        dealt = Routing(comm, rng.integers(takers, size=len(members)))
+        order, counts = dealt.plan
+        sent, fields = members[order], (beta, problem.target, problem.lower, problem.upper)
+        some, own, target, lower, upper = exchange_rows(
+            comm, rows.take(sent), counts, *(field[sent] for field in fields)
+        )
+        team, part = (
+            comm if takers > 1 else Comm(),
+            Problem(target, lower, upper, 0, problem.epsilon),
+        )
+        if takers > 1 or comm.rank == 0:
+            stint = _Stint(team, some, part, own, ones, shares)
+            w, bias = stint.run(w, bias, max(aim, STINT_GAP * worst), rng)
+        if takers == 1:
+            w, bias = comm.broadcast((w, bias))
+        beta[members] = dealt.from_owners(own)
+        pause(beta)
+    return beta, errors
+
+
+def _quota(rows: Rows) -> int:
+    return max(LEAST_VALUES, VALUES_PER_COLUMN * rows.width)
+
+
+class _Stint:
+    """Columns are multiplied by the root of their stiffness, and w is divided by it. Collective."""
+
+    def __init__(
+        self, comm: Comm, rows: Rows, problem: Problem, beta: Array, ones: float, shares: Array
+    ) -> None:
+        """It changes `rows` and `beta`. `shares` are the columns', of a row's squared length."""
+        self._comm, self._problem, self._beta = comm, problem, beta
+        count, values, takers = comm.sum(np.array([len(rows), len(rows.values), len(rows) > 0]))
+        self._rows_a_turn = max(1, takers * _quota(rows) * count / max(1, values))
+        load = shares * min(self._rows_a_turn, count) / max(1, takers)
+        self._stiffness = 1 + max(0, takers - 1) * load / (STIFF_FROM + load)
+        self._roots = np.sqrt(self._stiffness)
+        self._rows, self._ones = rows.arrays, ones * self._roots[-1]
+        curvatures = _stiffen(self._rows, self._roots, self._ones)
+        bounds = problem.lower, problem.upper
+        self._fixed = problem.target, *bounds, curvatures, problem.epsilon, self._ones
+
+    def run(self, w: Array, bias: float, aim: float, rng: Any) -> tuple[Array, float]:
+        """Return the new w and bias. Rows drop out as they settle."""
+        self._w, self._bias = w / self._roots, bias
+        active, worst = np.arange(len(self._beta)), np.inf
+        for _ in range(STINT_EPOCHS):
+            order, violations = rng.permutation(active), np.empty(len(active))
+            self._epoch(order, violations)
+            self._bias += (imbalance := self._ones * self._w[-1])
+            active = order[violations > -SETTLED_BY * worst]
+            if (worst := self._comm.max(violations.max(initial=abs(imbalance)))) < aim:
+                break
+        return self._w * self._roots, self._bias
+
+    def _epoch(self, order: Array, violations: Array) -> None:
+        if self._comm.size == 1:
+            return self._sweep(order, self._w, violations)
+        turns = max(1, round(self._comm.sum(len(order)) / self._rows_a_turn))
+        for turn in range(turns):
+            part = block(len(order), turns, turn)
+            self._turn(order[part], violations[part])
+
+    def _turn(self, order: Array, violations: Array) -> None:
+        """Let all ranks step at once, and add up their changes."""
+        before, w = self._beta[order], self._w.copy()
+        self._sweep(order, w, violations)
+        change, after = self._comm.sum(w - self._w), self._beta[order]
+        step = change / self._stiffness
+        gain = (after - before) @ (self._problem.target[order] - self._bias)
+        gain -= self._problem.epsilon * (abs(after) - abs(before)).sum()
+        own = self._comm.block(len(w))
+        local = gain - change[own] @ self._w[own], change[own] @ step[own]
+        slope, curvature = self._comm.sum(np.array(local))
+        if slope < WHOLE_STEP_FROM * curvature and curvature > 0:
+            length = max(0.0, slope / curvature)
+            self._beta[order], step = before + length * (after - before), length * step
+        self._w += step
+
+    def _sweep(self, order: Array, w: Array, violations: Array) -> None:
+        _sweep(self._rows, self._fixed, order, self._bias, self._beta, w, violations)
+
+
+@compiled()
+def _column_squares(rows: Any, width: int) -> Array:
+    values, columns, _, _ = rows
+    squares = np.zeros(width)
+    for entry in range(len(values)):
+        squares[np.uint32(columns[entry])] += np.float64(values[entry]) ** 2
+    return squares
+
+
+@compiled(fastmath=REORDER)
+def _stiffen(rows: Any, roots: Array, ones: float) -> Array:
+    """Multiply the values by their columns' `roots`; return the rows' new squared lengths."""
+    values, columns, starts, _ = rows
+    lengths = np.empty(len(starts) - 1)
+    for row in range(len(lengths)):
+        total = ones * ones
+        for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+            values[entry] = value = values[entry] * roots[np.uint32(columns[entry])]
+            total += value * value
+        lengths[row] = total
+    return lengths
 
 
 @compiled(fastmath=REORDER)
 def _sweep(
-    rows: Any, fixed: Any, order: Array, bias: float, slack: float, beta: Array, w: Array
-) -> tuple[float, Array]:
-    """Step on each row in turn; return the largest violation, and which rows are unsettled."""
+    rows: Any, fixed: Any, order: Array, bias: float, beta: Array, w: Array, violations: Array
+) -> None:
+    """Step on each row in turn, and note how far it was from optimal."""
     values, columns, starts, _ = rows
-    target, lower, upper, curvatures, epsilon, penalty = fixed
-    worst, unsettled = 0.0, np.empty(len(order), np.bool_)
+    target, lower, upper, curvatures, epsilon, ones = fixed
     for place, row in enumerate(order):
         entries = range(np.uintp(starts[row]), np.uintp(starts[row + 1]))
-        error, old = target[row] - bias - penalty * w[-1], beta[row]
+        error, old = target[row] - bias - ones * w[-1], beta[row]
         for entry in entries:
             error -= values[entry] * w[np.uint32(columns[entry])]
         up = error + (epsilon if old < 0 else -epsilon) if old < upper[row] else -np.inf
         down = (epsilon if old > 0 else -epsilon) - error if old > lower[row] else -np.inf
-        violation = max(up, down)
-        worst, unsettled[place] = max(worst, violation), violation > -slack
-        if violation > 0:
+        violations[place] = max(up, down)
+        if violations[place] > 0:
             above = old + (error - epsilon) / curvatures[row]
             below = old + (error + epsilon) / curvatures[row]
             beta[row] = min(upper[row], max(0.0, above)) + max(lower[row], min(0.0, below))
             change = beta[row] - old
-            w[-1] += change
+            w[-1] += change * ones
             for entry in entries:
                 w[np.uint32(columns[entry])] += change * values[entry]
-    return worst, unsettled

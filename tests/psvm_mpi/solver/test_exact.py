@@ -157,10 +157,23 @@ def test_few_linear_features_leave_nothing_to_refine(job, task, columns):
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("block_bytes", [2**27, 2**16])
-def test_many_sparse_linear_features(job, monkeypatch, task, block_bytes):
-    monkeypatch.setattr(coordinates, "LINEAR_BLOCK_BYTES", block_bytes)
+@pytest.mark.parametrize("together", [False, True])
+def test_many_sparse_linear_features(job, monkeypatch, task, together):
+    """The rows are sorted by target, and all have the first columns."""
+    if together:
+        monkeypatch.setattr(coordinates, "_quota", lambda rows: 1000)
+    teams, run = set(), coordinates._Stint.run
+
+    def counted(self, *given):
+        teams.add(job.comm.size if self._stiffness.max() > 1 else 1)
+        return run(self, *given)
+
+    monkeypatch.setattr(coordinates._Stint, "run", counted)
     rng = np.random.default_rng(0)
-    X = sparse.random_array((800, 3000), density=0.01, rng=rng, format="csr") / 3
-    figures = solved(job, Kernel("linear"), X, task, X @ rng.normal(size=3000), [1, 10])
+    rare = sparse.random_array((800, 3000), density=0.01, rng=rng) / 3
+    X = sparse.hstack([rng.random((800, 3)) / 3, rare], "csr")
+    target = X @ rng.normal(size=3003)
+    order = target.argsort()
+    figures = solved(job, Kernel("linear"), X[order], task, target[order], [1, 10])
     assert figures["route"] == "linear" and figures["refinement"]["steps"] < 100
+    assert job.comm.max(max(teams, default=1)) == (job.comm.size if together else 1)
