@@ -1,9 +1,9 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN = $(VENV)/bin
 DEMO = build/demo
 
-.PHONY: demo test test-cluster test-lowest lint bench bench-full
+.PHONY: demo test test-cluster lint bench bench-full
 
 $(VENV)/installed-%: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -28,13 +28,6 @@ test: $(VENV)/installed-test
 # Needs root, and Debian's slurm-wlm, munge, iproute2, openmpi-bin and libpmix-dev.
 test-cluster: $(VENV)/installed-test
 	tests/cluster/two-node-slurm $(BIN)/python -m pytest -q tests/cluster
-
-test-lowest:
-	$(PYTHON) -m venv $(VENV)-lowest
-	$(VENV)-lowest/bin/pip install --quiet uv
-	$(VENV)-lowest/bin/uv pip install --quiet --python $(VENV)-lowest/bin/python \
-		--resolution lowest-direct --editable ".[mpich,plots,test]"
-	$(VENV)-lowest/bin/python -m pytest -q -n 2
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

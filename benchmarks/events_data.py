@@ -41,7 +41,7 @@ class Log:
     test: pd.DataFrame
 
     @classmethod
-    def named(cls, name: str, scratch: str) -> "Log":
+    def named(cls, name: str, scratch: str) -> Log:
         def write(path: Path) -> None:
             pd.to_pickle(_split(name), path)
 

@@ -11,9 +11,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 CORES = 2
 BIN = Path(sys.executable).parent
@@ -107,7 +105,7 @@ def oversubscribed(*words: Any) -> str:
     return subprocess.check_output([*map(str, words), "--quiet"], env=environment, text=True)
 
 
-def timed(work: Callable[[], T]) -> tuple[float, T]:
+def timed[T](work: Callable[[], T]) -> tuple[float, T]:
     signal.setitimer(signal.ITIMER_REAL, float(os.environ.get(LIMIT, 0)))
     start = time.perf_counter()
     result = work()

@@ -270,7 +270,7 @@ def check(options: Options) -> None:
     if options.rating_scale is not None:
         try:
             low, high = map(float, options.rating_scale)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             low = high = math.nan
         if not low < high:
             raise InputError(

@@ -29,7 +29,7 @@ def table(rows: Sequence[Sequence[Any]]) -> str:
     """Align rows of equal length in columns."""
     cells = [[cell(value) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells)
 
 
 def records(rows: Sequence[Mapping[str, Any]]) -> str:

@@ -1,13 +1,13 @@
 """Array types, and how rows are cut into blocks."""
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Matrix: TypeAlias = Any  # a two-dimensional numpy array or a scipy.sparse CSR array
+type Array = NDArray[Any]
+type Matrix = Any  # a two-dimensional numpy array or a scipy.sparse CSR array
 
 LINE_BYTES = 64
 

@@ -61,7 +61,7 @@ class Job:
         cost.messages += after.messages - before.messages
         cost.bytes += after.bytes - before.bytes
 
-    def subtask(self, comm: Comm | None = None) -> "Job":
+    def subtask(self, comm: Comm | None = None) -> Job:
         """Return a silent job with no checkpoint, for a fold or one rank's own work. Local."""
         comm = comm or self.comm
         quiet: dict[str, Any] = {"progress": Progress(), "checkpoint_file": CheckpointFile(comm)}

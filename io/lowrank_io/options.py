@@ -12,11 +12,9 @@ import shlex
 import typing
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from lowrank_io.errors import InputError, did_you_mean
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ class Option:
             raise InputError(f"{self.name} ({self.flag}) must be {wanted}, not {value!r}.{hint}")
 
 
-def option(default: T, help: str, **spec: Any) -> T:
+def option[T](default: T, help: str, **spec: Any) -> T:
     """Declare a dataclass field as an option; the keywords are those of `Spec`."""
     return dataclasses.field(default=default, metadata={"spec": Spec(help, **spec)})
 
@@ -99,7 +97,7 @@ def _declared(options: Any) -> list[Option]:
     return found
 
 
-def collect(options_type: type[T], source: Any) -> T:
+def collect[T](options_type: type[T], source: Any) -> T:
     """Build checked options from the like-named attributes of parsed arguments or an estimator."""
     values = {}
     for entry in declared(options_type):
@@ -122,7 +120,7 @@ def parse_grid(entries: Iterable[str], options_type: type) -> dict[str, list[Any
         switch = {"true": True, "on": True, "false": False, "off": False}
         try:
             values = [switch[w.lower()] if entry.kind is bool else entry.kind(w) for w in words]
-        except (ValueError, KeyError):
+        except ValueError, KeyError:
             raise InputError(
                 f"--grid {text}: expected {name}=VALUE,VALUE with {entry.kind.__name__} values."
             ) from None

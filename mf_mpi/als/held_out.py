@@ -30,7 +30,7 @@ class HeldOut:
     future: Events  # their held-out pairs, likewise
 
     @classmethod
-    def at_random(cls, log: Events, seed: int) -> "HeldOut":
+    def at_random(cls, log: Events, seed: int) -> HeldOut:
         """Collective."""
         active = log.user_counts() > 1
         drawn = _draw(log, active, seed)
@@ -40,14 +40,14 @@ class HeldOut:
         return cls.given(log.select(~held), log.select(held), seed)
 
     @classmethod
-    def latest(cls, log: Events, seed: int) -> "HeldOut":
+    def latest(cls, log: Events, seed: int) -> HeldOut:
         """Collective."""
         assert log.times is not None
         held = log.times >= quantiles(log.comm, log.times, [1 - LATEST_SHARE])[0]
         return cls.given(log.select(~held), log.select(held), seed)
 
     @classmethod
-    def given(cls, training: Events, held: Events, seed: int) -> "HeldOut":
+    def given(cls, training: Events, held: Events, seed: int) -> HeldOut:
         """The two logs have the same users and items. Collective."""
         training, held = training.summed().positive(), held.summed().positive()
         drawn = _draw(training, (training.user_counts() > 0) & (held.user_counts() > 0), seed)

@@ -81,7 +81,7 @@ class Sweeps:
     losses: list[float]  # after each sweep, over the number of pairs
 
     @classmethod
-    def start(cls, job: Job, problem: Problem, options: Options) -> "Sweeps":
+    def start(cls, job: Job, problem: Problem, options: Options) -> Sweeps:
         side, width = problem.by_item, options.n_factors
         users = np.zeros((len(problem.by_user.starts) - 1, width), np.float32)
         items = np.empty((len(side.starts) - 1, width), np.float32)
@@ -92,7 +92,7 @@ class Sweeps:
         items *= np.float32(FIRST_LENGTH * (12 / width) ** 0.5) * (side.user_counts() > 0)[:, None]
         return cls(job, problem, options, users, items, [])
 
-    def copy(self, options: Options) -> "Sweeps":
+    def copy(self, options: Options) -> Sweeps:
         rows = self.users.copy(), self.items.copy()
         return Sweeps(self.job, self.problem, options, *rows, list(self.losses))
 

@@ -68,7 +68,7 @@ class History:
         """Return the users of each of this rank's blocks, counted from its first user."""
         own = self.comm.block(self.blocks)
         edges = (self.edges[own.start : own.stop + 1] - self.edges[own.start]).tolist()
-        return list(map(slice, edges[:-1], edges[1:]))
+        return list(map(slice, edges[:-1], edges[1:], strict=True))
 
     def user_counts(self) -> Array:
         """Local."""
@@ -93,7 +93,7 @@ class History:
         """Return a number for each local rating's pair, among at least so many items."""
         return self.user_of_each().astype(np.int64) * max(item_count, self.item_count) + self.items
 
-    def among(self, other: "History") -> Array:
+    def among(self, other: History) -> Array:
         """Flag the ratings whose pair is in a history with the same users on this rank. Local."""
         return _among(self.starts, self.items, other.starts, other.items, self.item_count)
 
@@ -133,7 +133,7 @@ class History:
         bits = self.items.view(np.uint32), self.values.view(f"u{self.values.itemsize}")
         return fingerprint(self.comm, _digests(self.starts, *bits))
 
-    def merged(self, job: Job, later: "History") -> "History":
+    def merged(self, job: Job, later: History) -> History:
         """Add ratings that line up with these; they replace any of the same pair. Collective."""
         users = np.concatenate([self.user_of_each(), later.user_of_each()])
         items = np.concatenate([self.items, later.items])
@@ -141,7 +141,7 @@ class History:
         shape = later.user_count, later.item_count
         return by_user(job, users, items, values, shape, later.edges, self.origin)
 
-    def transposed(self, job: Job, blocks: int | Array = -1) -> "History":
+    def transposed(self, job: Job, blocks: int | Array = -1) -> History:
         """Return the same ratings with users and items in each other's place. Collective."""
         shape = (self.item_count, self.user_count)
         return by_user(

@@ -26,7 +26,7 @@ class Events(History):
     times: Array | None = None  # of its latest line, in days; NaN if unknown
 
     @classmethod
-    def of(cls, history: History) -> "Events":
+    def of(cls, history: History) -> Events:
         """Take each rating for one event."""
         if isinstance(history, Events):
             return history
@@ -50,7 +50,7 @@ class Events(History):
         """Number the pairs as they first appear. Return each entry's, and each user's first."""
         return _number_pairs(self.starts, self.items, self.item_count)
 
-    def summed(self) -> "Events":
+    def summed(self) -> Events:
         """Join the entries of each pair. Local."""
         pairs, starts = self.pairs()
         size = int(starts[-1])
@@ -68,7 +68,7 @@ class Events(History):
             counts=np.bincount(pairs, self.counts).astype(np.int32),
         )  # fmt: skip
 
-    def followed_by(self, later: "Events") -> "Events":
+    def followed_by(self, later: Events) -> Events:
         """Append to each user's entries those of a log that lines up with this. Collective."""
         users = np.concatenate([self.user_of_each(), later.user_of_each()])
         more = later.entries()

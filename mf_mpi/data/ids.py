@@ -35,7 +35,7 @@ class Ids:
         self.block = comm.block(count)
 
     @classmethod
-    def of(cls, comm: Comm, *parts: Texts) -> "Ids":
+    def of(cls, comm: Comm, *parts: Texts) -> Ids:
         """Join distinct texts, each part of which is spread in rank order."""
         spans = [comm.span(len(part)) for part in parts]
         starts = offsets(np.array([count for _, count in spans]))
@@ -47,7 +47,7 @@ class Ids:
         return cls(comm, Texts.joined(own), int(starts[-1]))
 
     @classmethod
-    def numbered(cls, comm: Comm, texts: Texts) -> tuple["Ids", Array]:
+    def numbered(cls, comm: Comm, texts: Texts) -> tuple[Ids, Array]:
         """Return all ranks' distinct texts in order, and the codes of this rank's."""
         first, count = comm.span(len(texts))
         if comm.size > 1 and count <= GATHERED_TEXTS:
@@ -73,10 +73,10 @@ class Ids:
     def first(self) -> str:
         return self.take(np.zeros(1, int)).item(0)
 
-    def gathered(self) -> "Ids":
+    def gathered(self) -> Ids:
         return Ids(Comm(), self.own.gathered(self.comm), len(self)) if self.comm.size > 1 else self
 
-    def spread(self, comm: Comm) -> "Ids":
+    def spread(self, comm: Comm) -> Ids:
         """The reverse of `gathered`. Local."""
         return Ids(comm, self.own.take(np.r_[comm.block(len(self))]), len(self))
 
@@ -123,7 +123,7 @@ class Ids:
         distinct[known] = fetch(self.comm, self.bounds, new_codes, distinct[known])
         return recode(places, distinct)
 
-    def extended(self, others: "Ids", codes: Array) -> tuple["Ids", Array]:
+    def extended(self, others: Ids, codes: Array) -> tuple[Ids, Array]:
         """Return these ids followed by the new ones of `others`, and its `codes` among them."""
         new_codes = self.codes(others.own)
         new = np.flatnonzero(new_codes < 0)
@@ -132,7 +132,7 @@ class Ids:
         ids = Ids.of(self.comm, self.own, others.own.take(new)) if count else self
         return ids, others.translated(codes, new_codes)
 
-    def used_by(self, codes: Array) -> tuple["Ids", Array]:
+    def used_by(self, codes: Array) -> tuple[Ids, Array]:
         """Return the ids that some rank's codes name, and the codes among those."""
         distinct = Numbers(codes).factorize()[1]
         named = Routing.by_range(self.comm, self.bounds, distinct).to_owners(distinct)
@@ -153,7 +153,7 @@ class Ids:
         return tree
 
     @classmethod
-    def from_tree(cls, comm: Comm, tree: Tree) -> "Ids":
+    def from_tree(cls, comm: Comm, tree: Tree) -> Ids:
         """Local."""
         count = len(tree["id"])
         block = comm.block(count)

@@ -66,7 +66,7 @@ class Ratings:
     def notes_for(self, events: bool) -> list[str]:
         return [note for note in self.notes if not (events and note in self.rating_notes)]
 
-    def select(self, kept: Array) -> "Ratings":
+    def select(self, kept: Array) -> Ratings:
         """Keep the rows that a mask names, and only their ids. Collective."""
         user_ids, user = self.user_ids.used_by(self.user[kept])
         item_ids, item = self.item_ids.used_by(self.item[kept])

@@ -31,7 +31,7 @@ class Scale:
     origin: float = 0.0  # see History
 
     @classmethod
-    def measure(cls, history: History) -> "Scale":
+    def measure(cls, history: History) -> Scale:
         """Collective."""
         values, starts, origin = history.values, history.starts, history.origin
         low, high = extremes(history.comm, values)

@@ -39,7 +39,7 @@ class Weighting:
     tallied: bool = False  # no pair repeats, so the values stand for the numbers of events
 
     @classmethod
-    def measure(cls, pairs: Events, options: Options) -> tuple["Weighting", Array]:
+    def measure(cls, pairs: Events, options: Options) -> tuple[Weighting, Array]:
         """Also return the weights of the `pairs`, which are summed and positive. Collective."""
         comm, weighting = pairs.comm, cls(options.value_power, options.half_life)
         total = comm.sum(len(pairs.items))

@@ -31,14 +31,14 @@ class Columns:
             self.own = self.members[slice(*self.bounds[comm.rank : comm.rank + 2])]
 
     @classmethod
-    def balanced(cls, comm: Comm, item_counts: Array, blocks: int) -> "Columns":
+    def balanced(cls, comm: Comm, item_counts: Array, blocks: int) -> Columns:
         """Give each item, most rated first, to the column that has the fewest ratings so far."""
         rarity = item_counts.max() - item_counts
         order = np.argsort(rarity.astype(np.min_scalar_type(rarity.max())), kind="stable")
         return cls(comm, _assign_greedily(order, item_counts, blocks), blocks)
 
     @classmethod
-    def random(cls, comm: Comm, item_count: int, blocks: int, seed: int, epoch: int) -> "Columns":
+    def random(cls, comm: Comm, item_count: int, blocks: int, seed: int, epoch: int) -> Columns:
         draws = hashed(np.arange(item_count), seed, Stream.COLUMNS, epoch) >> np.uint64(32)
         return cls(comm, draws * np.uint64(blocks) >> np.uint64(32), blocks)
 
@@ -51,7 +51,7 @@ class Columns:
         wanted = self.slots[self.comm.block(len(self.slots))]
         return rows if self.comm.size == 1 else fetch(self.comm, self.bounds, rows, wanted)
 
-    def from_columns(self, other: "Columns", rows: Array) -> Array:
+    def from_columns(self, other: Columns, rows: Array) -> Array:
         if other is self or self.comm.size == 1:
             return rows
         return fetch(self.comm, other.bounds, rows, other.slots[self.own])

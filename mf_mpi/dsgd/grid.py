@@ -34,7 +34,7 @@ class Grid:
     def blocks(self) -> int:
         return self.cuts.shape[1]
 
-    def held_out(self) -> "Grid":
+    def held_out(self) -> Grid:
         """Return a grid of the held-out entries alone."""
         firsts, sizes = self.cuts[..., HELD].ravel(), np.diff(self.cuts[..., HELD:]).ravel()
         entries, starts = self.entries.take(joined_ranges(firsts, sizes), axis=0), offsets(sizes)

@@ -20,7 +20,7 @@ bundle a phase to its neighbour, and sends the last ones back.
 from collections import deque
 from collections.abc import Callable
 from itertools import accumulate
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +31,7 @@ from mf_mpi.dsgd.columns import Columns
 
 # Works through some cells in order. It takes their local rows and their columns, the items' rows
 # that are in hand, and for each cell what to add to a slot to find its row among those.
-Work: TypeAlias = Callable[[Array, Array, Array, Array], None]
+type Work = Callable[[Array, Array, Array, Array], None]
 
 # With less work than this in a phase, waking a thread costs more than it saves.
 RATINGS_PER_PHASE = 10_000
@@ -114,7 +114,7 @@ class Rotation:
         comm.complete(room, bounds[1:] - bounds[:-1])
         return room
 
-    def _ring(self, columns: Columns, order: Array, items: Array) -> "_Ring":
+    def _ring(self, columns: Columns, order: Array, items: Array) -> _Ring:
         slots, positions = columns.starts.tolist(), order.tolist()
         starts = [0, *accumulate(slots[column + 1] - slots[column] for column in positions)]
         halves = [half for worker in self._workers for half in self._halves[worker]]

@@ -54,7 +54,7 @@ class Schedule:
     training_losses: list[float] = field(default_factory=list)
     held_losses: list[float] = field(default_factory=list)  # for as long as they are held out
 
-    def planned(self, epochs: int, held: int) -> "Schedule":
+    def planned(self, epochs: int, held: int) -> Schedule:
         """`epochs` is −1 to stop by itself; `held` is the number of held-out ratings."""
         if epochs < 0 and held:
             return dataclasses.replace(self, jitter=JITTER / math.sqrt(held))

@@ -33,7 +33,7 @@ class Factors:
     item_bias_penalty: float = 4.0
 
     @classmethod
-    def flat(cls, offset: float, users: int, items: int) -> "Factors":
+    def flat(cls, offset: float, users: int, items: int) -> Factors:
         """Score every pair alike."""
         shapes = (users, 0), users, (items, 0), items
         user_factors, user_bias, item_factors, item_bias = (np.zeros(s, np.float32) for s in shapes)
@@ -46,14 +46,14 @@ class Factors:
         names = "item_factors", "item_bias", "implicit_factors"
         return {name: array for name in names if (array := getattr(self, name)) is not None}
 
-    def with_users(self, change: Callable[[Array], Array]) -> "Factors":
+    def with_users(self, change: Callable[[Array], Array]) -> Factors:
         """Apply `change` to each array that has a row for each user."""
         return self._changed(self.user_arrays(), change)
 
-    def with_items(self, change: Callable[[Array], Array]) -> "Factors":
+    def with_items(self, change: Callable[[Array], Array]) -> Factors:
         return self._changed(self.item_arrays(), change)
 
-    def transposed(self) -> "Factors":
+    def transposed(self) -> Factors:
         return dataclasses.replace(
             self,
             user_factors=self.item_factors,
@@ -64,6 +64,6 @@ class Factors:
             item_bias_penalty=self.user_bias_penalty,
         )
 
-    def _changed(self, arrays: dict[str, Array], change: Callable[[Array], Array]) -> "Factors":
+    def _changed(self, arrays: dict[str, Array], change: Callable[[Array], Array]) -> Factors:
         changed: dict[str, Any] = {name: change(array) for name, array in arrays.items()}
         return dataclasses.replace(self, **changed)

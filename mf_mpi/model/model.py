@@ -73,12 +73,12 @@ class Model:
         return Catalogue(self.items.comm, *given)
 
     @property
-    def with_all_items(self) -> "Model":
+    def with_all_items(self) -> Model:
         """The same with every item's id and factors on this rank. Collective the first time."""
         return self._with_all_items if self.items.comm.size > 1 else self
 
     @functools.cached_property
-    def _with_all_items(self) -> "Model":
+    def _with_all_items(self) -> Model:
         factors = self.factors.with_items(self.comm.concatenate)
         return dataclasses.replace(self, items=self.items.gathered(), factors=factors)
 
@@ -116,7 +116,7 @@ class Model:
             "options": self.options.applicable(),
         }
 
-    def gathered(self) -> "Model":
+    def gathered(self) -> Model:
         """Give every rank the whole model, whose calls are then local. Collective."""
         join, alone, bounds = self.comm.concatenate, Comm(), self.bounds[[0, -1]]
         counts, history = join(self.user_counts), self.history and self.history.gathered()
@@ -126,7 +126,7 @@ class Model:
             factors=self.factors.with_users(join).with_items(join),
         )  # fmt: skip
 
-    def spread(self, comm: Comm) -> "Model":
+    def spread(self, comm: Comm) -> Model:
         """The reverse of `gathered`; a model that is spread already stays as it is. Local."""
         if self.comm.size == comm.size:
             return self
@@ -193,7 +193,7 @@ class Model:
     def load(
         cls, comm: Comm, path: PathLike | BytesIO, with_ratings: bool = True,
         only: Texts | None = None,
-    ) -> "Model":  # fmt: skip
+    ) -> Model:  # fmt: skip
         """Read this rank's part of a model. Collective.
 
         It may lack the users that are not in `only`, which is the same on all ranks. knn always

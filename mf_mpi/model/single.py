@@ -35,7 +35,7 @@ class Basket:
     bonus: Array
 
     @classmethod
-    def of(cls, model: Model, ids: Any) -> "Basket":
+    def of(cls, model: Model, ids: Any) -> Basket:
         catalogue, codes = model.catalogue, model.items.find(ids)
         catalogue.require_factors("to place a basket among")
         codes = codes[(codes >= 0) & (catalogue.bias[codes] > -np.inf)]

@@ -34,7 +34,7 @@ class Top:
     scores: Array
 
     @classmethod
-    def empty(cls, rows: int, length: int) -> "Top":
+    def empty(cls, rows: int, length: int) -> Top:
         shape = rows, length
         return cls(np.full(shape, -1, np.int32), np.full(shape, -np.inf, np.float32))
 
@@ -53,7 +53,7 @@ class Seen:
     bonus: Array | None = None  # for each of `columns`
 
     @classmethod
-    def nothing(cls, rows: int) -> "Seen":
+    def nothing(cls, rows: int) -> Seen:
         return cls(np.zeros(rows, np.int64), np.zeros(rows, np.int64), np.empty(0, np.int32))
 
     def offer(self, rows: slice, tile: Array, first_column: int, heaps: Array) -> None:

@@ -28,7 +28,7 @@ class Layout:
     unlike_label: Sequence[str] = ()  # its neighbours, if most of their cells were other values
 
     @classmethod
-    def of(cls, frame: Frame, label: str | None) -> "Layout":
+    def of(cls, frame: Frame, label: str | None) -> Layout:
         """Collective."""
         names = list(frame.columns) if frame.matrix is None else frame.matrix_names
         self = cls(names, frame.named, label, frame.source.recorded())
@@ -157,7 +157,7 @@ class Layout:
         return vars(self) | {"names": names, "reading": Json(self.reading)}
 
     @classmethod
-    def from_tree(cls, tree: Tree) -> "Layout":
+    def from_tree(cls, tree: Tree) -> Layout:
         names = tree["names"]
         names = Numbered(**names) if isinstance(names, dict) else names.tolist()
         # Format version 1 stored no more than this, and read typed data by the rules for text.

@@ -38,7 +38,7 @@ class Examples:
     @classmethod
     def of(
         cls, job: Job, frame: Frame, y: str | None, options: Options, weights: Array | None = None
-    ) -> "Examples":
+    ) -> Examples:
         """`weights` has one for each local row, in place of a weights column. Collective."""
         one_class = options.task == "one-class"
         label = frame.label_name if one_class and y is None else label_column(frame, y)
@@ -101,7 +101,7 @@ class Examples:
     def strata(self) -> Array:
         return self.y if self.classes else np.zeros(len(self.y), np.int32)
 
-    def take(self, rows: Array) -> "Examples":
+    def take(self, rows: Array) -> Examples:
         """Collective."""
         weights = None if self.weights is None else self.weights[rows]
         return dataclasses.replace(

@@ -55,7 +55,7 @@ class FeatureMap:
     complete: bool = False  # a missing value is an error
 
     @classmethod
-    def unchanged(cls, frame: Frame) -> "FeatureMap":
+    def unchanged(cls, frame: Frame) -> FeatureMap:
         """Return the map that takes a frame's matrix as it is. Collective."""
         width = len(frame.matrix_names)
         return cls(Layout.of(frame, None), np.arange(width), {}, {}, np.zeros(width), complete=True)
@@ -68,7 +68,7 @@ class FeatureMap:
         options: ColumnOptions,
         label: str | None,
         weights: Array | None = None,
-    ) -> tuple["FeatureMap", Moments]:
+    ) -> tuple[FeatureMap, Moments]:
         """Learn the columns' types and levels from the training rows. Collective.
 
         Returns a map that does not scale, and its numeric columns' moments without wild cells.
@@ -112,7 +112,7 @@ class FeatureMap:
             self.ceiling = np.where(above, moments.high + margin, np.inf)
         return self, moments
 
-    def scaled(self, moments: Moments, how: str, centre: Array) -> "FeatureMap":
+    def scaled(self, moments: Moments, how: str, centre: Array) -> FeatureMap:
         """Return the map under a value of `standardize` other than auto. Local.
 
         `centre` flags the columns that lose their mean.
@@ -128,7 +128,7 @@ class FeatureMap:
         shift = np.where(centre, self.mean, 0) if np.any(centre) else self.shift
         return dataclasses.replace(self, shift=shift, divisor=np.where(spread > 0, divisor, unit))
 
-    def unclipped(self) -> "FeatureMap":
+    def unclipped(self) -> FeatureMap:
         return dataclasses.replace(self, floor=np.empty(0), ceiling=np.empty(0))
 
     @property
@@ -235,7 +235,7 @@ class FeatureMap:
         }
 
     @classmethod
-    def from_tree(cls, tree: Tree) -> "FeatureMap":
+    def from_tree(cls, tree: Tree) -> FeatureMap:
         tree = read_whole(tree)
         plain = {name: v.value if isinstance(v, Json) else v for name, v in tree.items()}
         plain["layout"] = Layout.from_tree(tree["layout"])

@@ -112,7 +112,7 @@ class Classes:
         return len(self.texts)
 
     @classmethod
-    def fit(cls, frame: Frame, label: str, positive_class: object = None) -> "Classes":
+    def fit(cls, frame: Frame, label: str, positive_class: object = None) -> Classes:
         """Collective."""
         found = _distinct(frame, label)
         texts = found[1] if found else []
@@ -197,7 +197,7 @@ class Classes:
         return {"values": self.values, "texts": texts, "objects": self.values.dtype == object}
 
     @classmethod
-    def from_tree(cls, tree: Tree) -> "Classes":
+    def from_tree(cls, tree: Tree) -> Classes:
         tree = read_whole(tree)
         values = tree["values"].astype(object) if tree.get("objects") else tree["values"]
         return cls(values, tree["texts"].tolist())

@@ -26,11 +26,11 @@ class Moments:
         """What scaling divides by. The deviation alone would blow a rare indicator up."""
         return np.maximum(self.deviation, (self.high - self.low) / 4)
 
-    def take(self, columns: Array) -> "Moments":
+    def take(self, columns: Array) -> Moments:
         mean, deviation, low, high, nonzero = (values[columns] for values in self._by_column())
         return Moments(mean, deviation, low, high, nonzero, self.rows)
 
-    def with_columns(self, columns: Array, others: "Moments") -> "Moments":
+    def with_columns(self, columns: Array, others: Moments) -> Moments:
         """Return a copy in which those columns have other moments."""
         result = copy.deepcopy(self)
         for values, new in zip(result._by_column(), others._by_column(), strict=True):

@@ -19,7 +19,7 @@ class TargetScale:
     constant: bool = False
 
     @classmethod
-    def of(cls, examples: Examples) -> "TargetScale":
+    def of(cls, examples: Examples) -> TargetScale:
         """Collective."""
         comm, y, weights = examples.frame.comm, examples.y[:, None].copy(), examples.weights
         moments = column_moments(comm, y, weights)

@@ -8,7 +8,7 @@ is a vote for the first class of a pair.
 import inspect
 import warnings
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
@@ -41,10 +41,9 @@ KERNELS = {"rbf": "gaussian", "poly": "polynomial"}
 # scikit-learn allows an infinite C and a gamma of 0. These are as good.
 LARGEST_COST, LEAST_GAMMA = 1e10, 1e-300
 STEPS_PER_ITERATION = 30  # so that a `max_iter` which is enough for LIBSVM is enough here
-T = TypeVar("T", bound=type)
 
 
-def _with_comm(estimator: T) -> T:
+def _with_comm[T: type](estimator: T) -> T:
     """Add `comm` to the parameters that the installed scikit-learn declares."""
     inherited = estimator.__init__  # type: ignore[misc]
 

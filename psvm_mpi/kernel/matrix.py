@@ -80,7 +80,7 @@ class KernelMatrix:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def on(self, rows: Rows) -> "KernelMatrix":
+    def on(self, rows: Rows) -> KernelMatrix:
         """Return the same kernel on other rows."""
         return KernelMatrix(self.kernel, rows, self.threads)
 

@@ -25,7 +25,7 @@ class Precomputed(Kernel):
     places: Array  # of each column's row in the table, or −1 if another rank has it
 
     @classmethod
-    def of(cls, comm: Comm, X: Array, columns: Array) -> tuple["Precomputed", Rows]:
+    def of(cls, comm: Comm, X: Array, columns: Array) -> tuple[Precomputed, Rows]:
         """Row i of X has its value with itself in columns[i]. Collective."""
         probes = evenly_spaced(comm, len(X), PROBES)
         some = comm.concatenate(X[np.ix_(probes, comm.concatenate(columns[probes]))]).astype(float)

@@ -26,7 +26,7 @@ class Rows:
     width: int
 
     @classmethod
-    def of(cls, matrix: Matrix, offsets: Array) -> "Rows":
+    def of(cls, matrix: Matrix, offsets: Array) -> Rows:
         if isinstance(matrix, np.ndarray):
             return cls(matrix.reshape(-1), NO_COLUMNS, NO_STARTS, offsets, matrix.shape[1])
         columns, starts = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int64)
@@ -56,7 +56,7 @@ class Rows:
             return self.values.reshape(len(self), self.width)
         return csr.matrix(self.values, self.columns, self.starts, self.width)
 
-    def take(self, index: Array) -> "Rows":
+    def take(self, index: Array) -> Rows:
         if self.dense:
             return Rows.of(self.matrix().take(index, axis=0), self.offsets[index])
         index = np.ascontiguousarray(index, np.intp)
@@ -70,7 +70,7 @@ class Rows:
             return index
         return index[(self.starts[index + 1] - self.starts[index]).argsort(kind="stable")]
 
-    def __getitem__(self, part: slice) -> "Rows":
+    def __getitem__(self, part: slice) -> Rows:
         if self.dense:
             return Rows.of(self.matrix()[part], self.offsets[part])
         first, last, _ = part.indices(len(self))

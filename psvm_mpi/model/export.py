@@ -104,7 +104,7 @@ def _points(model: Model, indices: Array) -> Iterator[str]:
         else:
             entries = slice(*points.indptr[row : row + 2])
             columns, values = points.indices[entries], points.data[entries]
-        features = map("{}:{!r}".format, indices[columns].tolist(), values.tolist())
+        features = map("{}:{!r}".format, indices[columns].tolist(), values.tolist(), strict=True)
         yield " ".join([_words(coefficients), *features])
 
 

@@ -48,7 +48,7 @@ class Machine:
         codes: Array,
         numbers: Array,
         solution: Solution,
-    ) -> "Machine":
+    ) -> Machine:
         """Gather the rows of X that the solution uses. `codes` are their classes. Collective."""
         biases = solution.biases["value"][solution.biases["problem"].argsort()]
         if kernel.name == "linear":
@@ -61,7 +61,7 @@ class Machine:
     @classmethod
     def _of_weights(
         cls, comm: Comm, kernel: Kernel, X: Matrix, ids: Array, solution: Solution, biases: Array
-    ) -> "Machine":
+    ) -> Machine:
         from scipy import sparse
 
         (first, second), (point, count, local) = pairs_in(solution), rows_in(solution, ids)
@@ -74,7 +74,7 @@ class Machine:
         ones = (np.arange(lines)[:, None] == second - 1).astype(float)
         return cls(kernel, weights, ones, biases, np.bincount(first, minlength=lines + (lines > 1)))
 
-    def in_units(self, centre: float, spread: float) -> "Machine":
+    def in_units(self, centre: float, spread: float) -> Machine:
         """Return the machine whose decision values are centre + spread × these."""
         # A linear kernel's coefficients only say which weight vector is whose.
         part = "points" if self.kernel.name == "linear" else "coefficients"
@@ -131,7 +131,7 @@ class Machine:
 
     @functools.cached_property
     def _prepared(self) -> tuple[Space, Rows]:
-        weight = SCORING_CARE * np.linalg.norm(self.coefficients, axis=1).max() / self.unit
+        weight = SCORING_CARE * float(np.linalg.norm(self.coefficients, axis=1).max()) / self.unit
         # Products of rows unlike the points could overflow float32.
         weight = weight if self.kernel.by_distance else np.inf
         return prepare(Comm(), self.kernel, self.points, weight)
@@ -141,7 +141,7 @@ class Machine:
         return stored | {"kernel": asdict(self.kernel)}
 
     @classmethod
-    def from_tree(cls, tree: Tree) -> "Machine":
+    def from_tree(cls, tree: Tree) -> Machine:
         stored = {field.name: tree[field.name] for field in fields(cls) if field.name in tree}
         stored["kernel"] = Kernel(**tree["kernel"])
         return cls(**stored)

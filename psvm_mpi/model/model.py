@@ -73,7 +73,7 @@ class Model:
         """Return the positions of the predicted classes."""
         return scores.argmax(axis=1) if self._many else (scores > self.cut).astype(np.intp)
 
-    def with_threshold(self, threshold: float | None) -> "Model":
+    def with_threshold(self, threshold: float | None) -> Model:
         """Predict the positive class above this probability, or with none this decision value."""
         if threshold is None:
             return self
@@ -191,7 +191,7 @@ class Model:
         }
 
     @classmethod
-    def load(cls, comm: Comm, path: PathLike | BytesIO) -> "Model":
+    def load(cls, comm: Comm, path: PathLike | BytesIO) -> Model:
         """Collective."""
         with open_tree(comm, path, KIND) as opened:
             tree = read_whole(opened)

@@ -23,7 +23,7 @@ class Support:
     order: Array  # which sorts all ranks' by class
 
     @classmethod
-    def of(cls, comm: Comm, ids: Array, codes: Array, solution: Solution) -> "Support":
+    def of(cls, comm: Comm, ids: Array, codes: Array, solution: Solution) -> Support:
         """`codes` are the local rows' classes. Collective."""
         first, second = pairs_in(solution)
         point, count, local = rows_in(solution, ids)

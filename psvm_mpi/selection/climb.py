@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class Point(NamedTuple):
 
 
 # Scores batches of trials, which differ within a batch only in C, on about so many rows.
-Scoring: TypeAlias = Callable[[list[list[search.Trial]], int], list[list[Figures]]]
+type Scoring = Callable[[list[list[search.Trial]], int], list[list[Figures]]]
 
 
 @dataclass

@@ -32,7 +32,7 @@ class Splits:
     seed: int
 
     @classmethod
-    def of(cls, examples: Examples, options: FoldOptions, seed: int) -> "Splits":
+    def of(cls, examples: Examples, options: FoldOptions, seed: int) -> Splits:
         frame, count = examples.frame, options.folds
         if not 2 <= count <= frame.nrows:
             raise InputError(

@@ -52,7 +52,7 @@ class Plan:
     packed: bool  # two copies of the rows may be held in 16 bits as well
 
     @classmethod
-    def of(cls, job: Job, matrix: KernelMatrix, options: Options) -> "Plan":
+    def of(cls, job: Job, matrix: KernelMatrix, options: Options) -> Plan:
         """Collective."""
         rows = matrix.rows
         count, size = job.comm.sum(np.array([len(rows), rows.nbytes]))

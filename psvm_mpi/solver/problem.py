@@ -25,11 +25,11 @@ class Problem:
     epsilon: float = 0.0
     two_sided: bool = False  # a row's β may take either sign
 
-    def take(self, index: Array) -> "Problem":
+    def take(self, index: Array) -> Problem:
         target, lower, upper = self.target[index], self.lower[index], self.upper[index]
         return replace(self, target=target, lower=lower, upper=upper)
 
-    def scaled(self, factor: Array | float) -> "Problem":
+    def scaled(self, factor: Array | float) -> Problem:
         """Return the problem with every row's cost multiplied."""
         return replace(self, lower=self.lower * factor, upper=self.upper * factor)
 

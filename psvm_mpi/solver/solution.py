@@ -48,7 +48,7 @@ class Solution:
         bounded: Array,
         bias: float,
         figures: dict[str, Any],
-    ) -> "Solution":
+    ) -> Solution:
         """Collect the local rows' coefficients in one problem. Collective."""
         used = np.flatnonzero(coefficients)
         terms = np.zeros(len(used), TERM)
@@ -57,7 +57,7 @@ class Solution:
         return cls(comm.concatenate(terms), np.array([(bias, 0)], BIAS), figures)
 
     @classmethod
-    def joined(cls, parts: Sequence["Solution"]) -> "Solution":
+    def joined(cls, parts: Sequence[Solution]) -> Solution:
         figures = [part.figures for part in parts]
         hardest = max(figures, key=lambda f: (not f["exact"], f["svs_count"]))
         return cls(

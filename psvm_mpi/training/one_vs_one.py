@@ -48,7 +48,7 @@ class Targets(NamedTuple):
     labels: Array  # a class's code, or the value to predict
     weights: Array
 
-    def take(self, index: Array) -> "Targets":
+    def take(self, index: Array) -> Targets:
         return Targets(*(field[index] for field in self))
 
 

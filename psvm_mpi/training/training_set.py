@@ -50,7 +50,7 @@ class TrainingSet:
     target: TargetScale
 
     @classmethod
-    def of(cls, job: Job, examples: Examples, options: Options) -> "TrainingSet":
+    def of(cls, job: Job, examples: Examples, options: Options) -> TrainingSet:
         staged = options.refine == "off" or stages_asked(options)
         if staged and not Kernel(options.kernel_type).factorable:
             raise InputError(
@@ -63,7 +63,7 @@ class TrainingSet:
             options.epsilon = rounded(EPSILON * target.spread)
         return cls(examples, features, X, options, target)
 
-    def varied(self, options: Options) -> "TrainingSet":
+    def varied(self, options: Options) -> TrainingSet:
         """Return the same features with the class weights of `options`, and its gamma. Local."""
         gamma = options.gamma if options.gamma > 0 else self.options.gamma
         options = dataclasses.replace(self.options, gamma=gamma, class_weight=options.class_weight)

@@ -31,7 +31,7 @@ class Command:
     options: Sequence[type] = ()  # dataclasses; each base class is a group, titled by its docstring
     example: str = "--json"  # what follows the command's name
 
-    def like(self, example: str, *extras: Argument | type) -> "Command":
+    def like(self, example: str, *extras: Argument | type) -> Command:
         """Return the command with a program's own example, arguments and classes of options."""
         arguments = [*self.arguments, *(extra for extra in extras if isinstance(extra, Argument))]
         options = [*(extra for extra in extras if isinstance(extra, type)), *self.options]

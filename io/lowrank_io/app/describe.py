@@ -2,13 +2,13 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from lowrank_io.aligned import cell, records
 from lowrank_io.app.summary import Figures
 from lowrank_io.runtime.memory import format_size
 
-Lines: TypeAlias = list[tuple[str, str]]
+type Lines = list[tuple[str, str]]
 
 
 def many(count: int, noun: str) -> str:

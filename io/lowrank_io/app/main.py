@@ -9,7 +9,7 @@ import time
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from lowrank_io.app.commands import Command, Program
 from lowrank_io.app.parser import parse
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from lowrank_io.job import Job
 
 # Collective. Rank 0's summary is printed; a command whose rows go to standard output has none.
-Handler: TypeAlias = Callable[["Job", Namespace], Summary | None]
+type Handler = Callable[[Job, Namespace], Summary | None]
 
 
 def run(program: Program) -> int:
@@ -93,7 +93,7 @@ def _execute(program: Program, command: Command, arguments: Namespace, watchdog:
             print_bytes([f"{text}\n".encode(errors="surrogateescape")])
 
 
-def _check_files(job: "Job", command: Command, arguments: Namespace) -> None:
+def _check_files(job: Job, command: Command, arguments: Namespace) -> None:
     from lowrank_io.reading.paths import existing_files
     from lowrank_io.storage.atomic import check_output, guard
 

@@ -6,7 +6,7 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +16,11 @@ from lowrank_io.job import Job
 from lowrank_io.storage.checkpoint import Checkpoint
 from lowrank_io.storage.hdf5 import Tree
 
-Grid: TypeAlias = Mapping[str, Sequence[Any]]
-Trial: TypeAlias = dict[str, Any]  # the options that it changes
-Batch: TypeAlias = Any  # some trials, in the trainer's own terms
+type Grid = Mapping[str, Sequence[Any]]
+type Trial = dict[str, Any]  # the options that it changes
+type Batch = Any  # some trials, in the trainer's own terms
 # Trains a batch on one fold, and returns the figures of each trial.
-Scorer: TypeAlias = Callable[[Job, Batch, Checkpoint], list[Figures]]
+type Scorer = Callable[[Job, Batch, Checkpoint], list[Figures]]
 
 LOWER_IS_BETTER = ("rmse", "mae", "logloss")
 

@@ -3,9 +3,9 @@
 import json
 import math
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
-Figures: TypeAlias = dict[str, Any]
+type Figures = dict[str, Any]
 
 
 @dataclass

@@ -7,13 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
 from urllib.parse import unquote
 
 from lowrank_io.errors import InputError, did_you_mean
 from lowrank_io.storage.atomic import PathLike
 
-Paths: TypeAlias = PathLike | Sequence[PathLike]
+type Paths = PathLike | Sequence[PathLike]
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 

@@ -1,7 +1,6 @@
 """For every format's reader: splitting the files among ranks, and joining the pieces."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -12,13 +11,10 @@ from lowrank_io.runtime.comm import Comm
 from lowrank_io.table.columns import Column, join, text_column
 from lowrank_io.table.names import folded, listed
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 REMEDY = "Run on more nodes, or read fewer rows."
 
 
-def inspect_all(comm: Comm, inspect: Callable[[T], R], files: Sequence[T]) -> list[R]:
+def inspect_all[T, R](comm: Comm, inspect: Callable[[T], R], files: Sequence[T]) -> list[R]:
     """Give every rank `inspect(file)` for every file, each opened by one rank. Collective."""
     with comm.agree_on_errors():
         mine = [inspect(file) for file in files[comm.block(len(files))]]

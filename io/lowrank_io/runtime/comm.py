@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeAlias, TypeVar
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -21,8 +21,7 @@ from lowrank_io.arrays import Array, Matrix, block, tiles
 from lowrank_io.errors import InputError
 from lowrank_io.runtime.launcher import launched, needs_mpi
 
-T = TypeVar("T")
-Messages: TypeAlias = Sequence[tuple[int, Array]]  # each with the other rank
+type Messages = Sequence[tuple[int, Array]]  # each with the other rank
 
 # Open MPI refuses counts above 2³¹, so larger messages travel in pieces.
 PIECE_BYTES = 2**30
@@ -116,7 +115,7 @@ class Comm:
         )
         return float(pair[0][0]), int(pair[0][1])
 
-    def broadcast(self, value: T, root: int = 0) -> T:
+    def broadcast[T](self, value: T, root: int = 0) -> T:
         """Give every rank the root's object."""
         if self.size == 1:
             return value
@@ -125,7 +124,7 @@ class Comm:
         self._broadcast(data := data if self.rank == root else np.empty(size, np.uint8), root)
         return pickle.loads(data.data)
 
-    def allgather(self, value: T) -> list[T]:
+    def allgather[T](self, value: T) -> list[T]:
         """Give every rank all ranks' objects, in rank order. For megabytes at most."""
         if self.size == 1:
             return [value]
@@ -184,7 +183,7 @@ class Comm:
         self.transfer(list(enumerate(outgoing)), list(enumerate(incoming)))()
         return result, received
 
-    def alltoall(self, values: Sequence[T]) -> list[T]:
+    def alltoall[T](self, values: Sequence[T]) -> list[T]:
         """Send values[r] to rank r, and return what each rank sent here."""
         if self.size == 1:
             return list(values)
@@ -236,7 +235,7 @@ class Comm:
             messages = self.allgather(_describe(failure) if failure else None)
             raise InputError(next(filter(None, messages))) from failure
 
-    def on_root(self, work: Callable[[], T]) -> T:
+    def on_root[T](self, work: Callable[[], T]) -> T:
         """Run local work on rank 0, and give every rank its result or its error."""
         result: Any = None
         with self.agree_on_errors():
@@ -244,7 +243,7 @@ class Comm:
                 result = work()
         return self.broadcast(result)
 
-    def allgather_on_node(self, value: T) -> list[T]:
+    def allgather_on_node[T](self, value: T) -> list[T]:
         """Like `allgather`, among the ranks that share this rank's memory."""
         if self.size == 1:
             return [value]
@@ -328,7 +327,7 @@ def library_version() -> str | None:
     mpi4py.rc.initialize = needs_mpi()
     try:
         return " ".join(_mpi().Get_library_version().splitlines()[0].strip("\0").split())
-    except (RuntimeError, ImportError):
+    except RuntimeError, ImportError:
         return None
 
 

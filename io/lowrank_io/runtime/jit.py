@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 from zlib import crc32
 
 import numba
@@ -18,8 +18,6 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
 
 from lowrank_io.runtime.keyed_random import mixed
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 # Lets sums vectorise and multiplications fuse, but keeps NaN and infinity meaningful.
 REORDER = {"reassoc", "contract", "nsz", "arcp"}
@@ -57,7 +55,7 @@ class _Cache(caching.FunctionCache):
                 os.unlink(self._cache_file._index_path)
 
 
-def compiled(**options: Any) -> Callable[[F], F]:
+def compiled[F: Callable[..., Any]](**options: Any) -> Callable[[F], F]:
     """Decorate a function as `numba.njit(**options)` does."""
 
     def decorate(function: F) -> F:

@@ -23,7 +23,7 @@ class Routing:
             self._sent = np.bincount(owners, minlength=comm.size)
 
     @classmethod
-    def by_range(cls, comm: Comm, bounds: Array, numbers: Array) -> "Routing":
+    def by_range(cls, comm: Comm, bounds: Array, numbers: Array) -> Routing:
         """Rank r owns the numbers from bounds[r] to bounds[r + 1]. A row of −1 stays here."""
         if comm.size == 1:
             return cls(comm, numbers)

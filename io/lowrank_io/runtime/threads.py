@@ -10,16 +10,13 @@ import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 from lowrank_io.arrays import block
 from lowrank_io.errors import InputError
 from lowrank_io.runtime.comm import Comm
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _polars_process: dict[str, int] = {}
 
@@ -41,7 +38,7 @@ def threads_per_rank(comm: Comm) -> int:
     return max(1, int(asked) if asked.isdecimal() else min(len(cores) // sharers, given))
 
 
-def limit_polars(threads: "Threads") -> None:
+def limit_polars(threads: Threads) -> None:
     """polars would start a thread for each core of the node. This holds until it has started."""
     os.environ.setdefault("POLARS_MAX_THREADS", str(threads.count))
 
@@ -77,7 +74,7 @@ class Threads:
     def __init__(self, count: int = 1) -> None:
         self.count = count
 
-    def map(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    def map[T, R](self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Return work(item) for each item, in order. Threads take the next item as they finish."""
         if self.count == 1:
             return list(map(work, items))
@@ -106,7 +103,7 @@ class Threads:
             helper.result()
         return results
 
-    def split(self, work: Callable[[slice], R], rows: int, at_least: int = 1) -> list[R]:
+    def split[R](self, work: Callable[[slice], R], rows: int, at_least: int = 1) -> list[R]:
         """Run `work` on one block of rows a thread, with `at_least` rows in a block."""
         parts = min(self.count, rows // max(1, at_least))
         if parts <= 1:

@@ -10,12 +10,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from lowrank_io.errors import InputError
 from lowrank_io.runtime.comm import Comm
 
-PathLike: TypeAlias = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 # A temporary file untouched for this long was left by a run that was killed.
 STALE_SECONDS = 3600

@@ -8,14 +8,12 @@ seconds at the least. The state must not depend on the rank count.
 import bisect
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from lowrank_io.arrays import Array
 from lowrank_io.runtime.comm import Comm
 from lowrank_io.storage.checkpoint_file import CheckpointFile
 from lowrank_io.storage.hdf5 import Shard, Tree, read_rows, read_whole
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -27,16 +25,16 @@ class Checkpoint:
     name: str = "run"
 
     @classmethod
-    def open(cls, file: CheckpointFile, identity: Callable[[], dict[str, Any]]) -> "Checkpoint":
+    def open(cls, file: CheckpointFile, identity: Callable[[], dict[str, Any]]) -> Checkpoint:
         file.resume(identity)
         return cls(
             file, file.read_state(lambda s: read_whole(s["finished"])) if file.resumed else {}
         )
 
-    def part(self, name: object) -> "Checkpoint":
+    def part(self, name: object) -> Checkpoint:
         return replace(self, name=f"{self.name} {name}")
 
-    def once(self, name: object, work: Callable[["Checkpoint"], Tree]) -> Tree:
+    def once(self, name: object, work: Callable[[Checkpoint], Tree]) -> Tree:
         """Return a part's result, the same on all ranks; do the work unless an earlier run did."""
         part = self.part(name)
         if self.file.path is None:
@@ -57,7 +55,7 @@ class Checkpoint:
         """Save the finished parts now: no more will follow."""
         self.file.settle(lambda: self._tree({}))
 
-    def saved(self, read: Callable[[Tree], T]) -> T | None:
+    def saved[T](self, read: Callable[[Tree], T]) -> T | None:
         """Return `read(state)` if an earlier run stopped in this part. `read` is local."""
 
         def ours(tree: Tree) -> T | None:

@@ -10,7 +10,7 @@ import time
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +20,6 @@ from lowrank_io.runtime.comm import Comm
 from lowrank_io.runtime.keyed_random import hashed
 from lowrank_io.storage.atomic import PathLike, check_output
 from lowrank_io.storage.hdf5 import Json, Tree, open_tree, plain, write_tree
-
-T = TypeVar("T")
 
 KIND = "lowrank-mpi checkpoint"
 NOW_AUTOMATIC = {"hyper_param": 1.0, "epsilon": 0.1}  # the defaults of version 1
@@ -84,7 +82,7 @@ class CheckpointFile:
             self.resumed = not differing
         self._identity = ours
 
-    def read_state(self, read: Callable[[Tree], T]) -> T:
+    def read_state[T](self, read: Callable[[Tree], T]) -> T:
         """Return `read(state)`, which takes this rank's part and is local. Collective."""
         return self._read(
             lambda tree: read(tree["state"] if tree["format_version"] > 1 else _migrated(tree))
@@ -118,7 +116,7 @@ class CheckpointFile:
     def _exists(self) -> bool:
         return self.path is not None and self._comm.on_root(Path(self.path).exists)
 
-    def _read(self, read: Callable[[Tree], T]) -> T:
+    def _read[T](self, read: Callable[[Tree], T]) -> T:
         assert self.path is not None
         with open_tree(self._comm, self.path, KIND) as tree:
             return read(tree)

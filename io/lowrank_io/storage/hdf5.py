@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 import h5py
 import numpy as np
@@ -28,7 +28,7 @@ from lowrank_io.runtime.comm import Comm
 from lowrank_io.storage import checksums
 from lowrank_io.storage.atomic import PathLike, keep_private, replacing, write_at, writing
 
-Tree: TypeAlias = dict[str, Any]
+type Tree = dict[str, Any]
 
 FORMAT_VERSION = 2
 JSON_SUFFIX = ".json"

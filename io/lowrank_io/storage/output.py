@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, TypeAlias
+from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import numpy as np
@@ -19,7 +19,7 @@ from lowrank_io.storage.atomic import PathLike, print_bytes, replacing, write_at
 if TYPE_CHECKING:
     import polars as pl
 
-Block: TypeAlias = Mapping[str, Array]
+type Block = Mapping[str, Array]
 
 FORMATS = {".csv": "csv", ".parquet": "parquet", ".h5": "hdf5", ".hdf5": "hdf5"}
 FORMULA = r"^(=|[-+@](?s:.*)[(|!])"  # what a spreadsheet would run
@@ -93,7 +93,7 @@ def _consume(
     return max(comm.allgather((bool(rows), bool(empty), empty)), key=lambda entry: entry[:2])[2]
 
 
-def _polars(block: Block) -> "pl.DataFrame":
+def _polars(block: Block) -> pl.DataFrame:
     import polars as pl
 
     return pl.DataFrame(

@@ -11,7 +11,7 @@ import numbers
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -39,13 +39,13 @@ class Numbers:
     def __len__(self) -> int:
         return len(self.values)
 
-    def take(self, rows: Array | slice) -> "Numbers":
+    def take(self, rows: Array | slice) -> Numbers:
         return dataclasses.replace(self, values=self.values[rows])
 
     def missing(self) -> Array:
         return np.isnan(self.values)
 
-    def without(self, na_values: Sequence[str]) -> "Numbers":
+    def without(self, na_values: Sequence[str]) -> Numbers:
         """Mark as missing the cells that equal one of `na_values`."""
         codes = numbers_among(na_values)
         if not codes or not (found := np.isin(self.values, codes)).any():
@@ -83,7 +83,7 @@ class Numbers:
         codes, firsts = _number_cells(keys, self.missing())
         return codes, values[firsts]
 
-    def distinct_texts(self) -> tuple[Array, "Texts"]:
+    def distinct_texts(self) -> tuple[Array, Texts]:
         """Like `factorize`, with the values as they were written."""
         from lowrank_io.table.texts import Texts
 
@@ -92,7 +92,7 @@ class Numbers:
             return codes, Texts.of_integers(distinct)
         return codes, Texts.of(self.spell(distinct).tolist())
 
-    def as_text(self) -> "Text":
+    def as_text(self) -> Text:
         import polars as pl
 
         claim_polars()
@@ -104,18 +104,18 @@ class Numbers:
 
 @dataclass
 class Text:
-    cells: "pl.Series"  # of strings; null is missing
+    cells: pl.Series  # of strings; null is missing
 
     def __len__(self) -> int:
         return len(self.cells)
 
-    def take(self, rows: Array | slice) -> "Text":
+    def take(self, rows: Array | slice) -> Text:
         return Text(self.cells[rows])
 
     def missing(self) -> Array:
         return self.cells.is_null().to_numpy()
 
-    def without(self, na_values: Sequence[str]) -> "Text":
+    def without(self, na_values: Sequence[str]) -> Text:
         found = self.cells.is_in(list(na_values)).fill_null(False)
         if codes := numbers_among(na_values):
             found |= type(found)(np.isin(self.numbers(".,"), codes))
@@ -142,7 +142,7 @@ class Text:
         codes, distinct = self._numbered()
         return codes, distinct.to_numpy()
 
-    def distinct_texts(self) -> tuple[Array, "Texts"]:
+    def distinct_texts(self) -> tuple[Array, Texts]:
         from lowrank_io.table.texts import Texts
 
         codes, distinct = self._numbered()
@@ -150,7 +150,7 @@ class Text:
         starts = offsets(distinct.str.len_bytes().to_numpy())
         return codes, Texts(np.frombuffer(data, np.uint8), starts)
 
-    def _numbered(self) -> tuple[Array, "pl.Series"]:
+    def _numbered(self) -> tuple[Array, pl.Series]:
         for seed in itertools.count():  # until no two texts share a hash
             codes, firsts = _number_cells(self.cells.hash(seed).to_numpy(), self.missing())
             distinct = self.cells[firsts]
@@ -159,20 +159,20 @@ class Text:
                 break
         return codes, distinct
 
-    def as_text(self) -> "Text":
+    def as_text(self) -> Text:
         return self
 
 
 class Words(Text):
     """Short ASCII cells, none empty, as their codes in a vocabulary. Ids need no more than this."""
 
-    def __init__(self, codes: Array, vocabulary: "Vocabulary") -> None:
+    def __init__(self, codes: Array, vocabulary: Vocabulary) -> None:
         self.codes, self.vocabulary = codes, vocabulary
 
     def __len__(self) -> int:
         return len(self.codes)
 
-    def take(self, rows: Array | slice) -> "Words":
+    def take(self, rows: Array | slice) -> Words:
         return Words(self.codes[rows], self.vocabulary)
 
     def missing(self) -> Array:
@@ -183,11 +183,11 @@ class Words(Text):
         return any(code >= 0 and code in self.codes for code in codes)
 
     @functools.cached_property
-    def cells(self) -> "pl.Series":  # type: ignore[override]
+    def cells(self) -> pl.Series:  # type: ignore[override]
         codes, distinct = self.distinct_texts()
         return text_column(distinct.tolist()).take(codes).cells
 
-    def distinct_texts(self) -> tuple[Array, "Texts"]:
+    def distinct_texts(self) -> tuple[Array, Texts]:
         from lowrank_io.table.texts import Texts
 
         codes, words = self.vocabulary.distinct(self.codes)
@@ -203,15 +203,15 @@ class Unusable(Text):
     def __len__(self) -> int:
         return self.length
 
-    def take(self, rows: Array | slice) -> "Unusable":
+    def take(self, rows: Array | slice) -> Unusable:
         return Unusable(len(np.empty(self.length, bool)[rows]), self.fault)
 
     @property
-    def cells(self) -> "pl.Series":  # type: ignore[override]
+    def cells(self) -> pl.Series:  # type: ignore[override]
         raise InputError(self.fault)
 
 
-Column: TypeAlias = Numbers | Text
+type Column = Numbers | Text
 
 
 def _number_cells(keys: Array, missing: Array) -> tuple[Array, Array]:
@@ -292,7 +292,7 @@ def as_column(values: Any) -> Column:
     return text_column(cells if kinds == {str} else [spell(cell) for cell in cells])
 
 
-def _from_polars(series: "pl.Series") -> Column:
+def _from_polars(series: pl.Series) -> Column:
     import polars as pl
 
     claim_polars()

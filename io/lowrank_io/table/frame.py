@@ -51,7 +51,7 @@ class Frame:
             self.source.runs = [Run("", "row", range(self.first + 1, self.first + len(self) + 1))]
 
     @classmethod
-    def from_local(cls, X: Any, y: Any = None, comm: Any = None) -> "Frame":
+    def from_local(cls, X: Any, y: Any = None, comm: Any = None) -> Frame:
         """Join each rank's own rows: an array, a sparse matrix, or a DataFrame. Collective."""
         comm = as_comm(comm)
         with comm.agree_on_errors():
@@ -68,12 +68,12 @@ class Frame:
         return cls.from_parts(comm, parts)
 
     @classmethod
-    def from_columns(cls, comm: Comm, columns: Mapping[str, Any]) -> "Frame":
+    def from_columns(cls, comm: Comm, columns: Mapping[str, Any]) -> Frame:
         """Join each rank's own arrays. Collective."""
         return cls(comm, {name: as_column(values) for name, values in columns.items()})
 
     @classmethod
-    def from_parts(cls, comm: Comm, parts: Parts, source: Source | None = None) -> "Frame":
+    def from_parts(cls, comm: Comm, parts: Parts, source: Source | None = None) -> Frame:
         source = source or Source()
         source.categorical, source.label_dtype = parts.categorical, parts.label_dtype
         return cls(
@@ -97,7 +97,7 @@ class Frame:
         size += f"; this rank's begin at row {self.first + 1:,}]" if self.first else "]"
         return f"{table([[*names, *more], *rows])}\n{size}"
 
-    def __getitem__(self, names: str | Sequence[str]) -> "Frame":
+    def __getitem__(self, names: str | Sequence[str]) -> Frame:
         """Return a column, or a list of them, as a frame. Collective."""
         names = [names] if isinstance(names, str) else names
         if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
@@ -124,13 +124,13 @@ class Frame:
         texts = ["…"] * len(column) if isinstance(column, Unusable) else column.texts().tolist()
         return [text if len(text) <= CELL_WIDTH else text[: CELL_WIDTH - 1] + "…" for text in texts]
 
-    def head(self, rows: int = ROWS_SHOWN) -> "Frame":
+    def head(self, rows: int = ROWS_SHOWN) -> Frame:
         """Return the first rows. Collective."""
         return self.take(slice(max(0, rows - self.first)))
 
     def split_frame(
         self, ratios: Sequence[float] = (0.75,), seed: int | None = None
-    ) -> list["Frame"]:
+    ) -> list[Frame]:
         """Split the rows at random into about these shares, and the rest. Collective."""
         if not len(ratios) or min(ratios) <= 0 or sum(ratios) >= 1:
             raise InputError(f"ratios must be above 0 and add up to less than 1, not {ratios}.")
@@ -140,7 +140,7 @@ class Frame:
         parts = np.cumsum(ratios).searchsorted(draws, "right")
         return [self.take(parts == part) for part in range(len(ratios) + 1)]
 
-    def take(self, rows: Any) -> "Frame":
+    def take(self, rows: Any) -> Frame:
         """Keep some of this rank's rows, given by indices, a mask or a slice. Collective."""
         kept = np.arange(len(self))[rows if isinstance(rows, slice) or len(rows) else slice(0)]
         return dataclasses.replace(
@@ -150,7 +150,7 @@ class Frame:
             read_rows=kept if self.read_rows is None else self.read_rows[kept],
         )
 
-    def places_of(self, kept: "Frame") -> Array:
+    def places_of(self, kept: Frame) -> Array:
         """Return where the rows that were taken from this frame stand among this rank's. Local."""
         if kept is self or kept.read_rows is None:
             return np.arange(len(self))
@@ -240,7 +240,7 @@ class Frame:
         if message := self.first_of(flagged, lambda row: f"{self.where(row)}: {fault(row)}"):
             raise InputError(message[0].upper() + message[1:] if message[:4] == "row " else message)
 
-    def read_as(self, recorded: Recorded) -> "Frame":
+    def read_as(self, recorded: Recorded) -> Frame:
         """Return the frame as a model reads it, given its data's `Source.recorded`. Collective.
 
         The frame itself changes only if its first row turns out to be that data's header.

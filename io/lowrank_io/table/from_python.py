@@ -38,7 +38,7 @@ class Parts:
         """What must be equal for rows to belong to one data set."""
         return list(self.columns), self.matrix_names, isinstance(self.matrix, np.ndarray)
 
-    def take(self, rows: slice) -> "Parts":
+    def take(self, rows: slice) -> Parts:
         columns = {name: column.take(rows) for name, column in self.columns.items()}
         matrix = None if self.matrix is None else self.matrix[rows]
         return dataclasses.replace(self, columns=columns, matrix=matrix)

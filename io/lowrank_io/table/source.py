@@ -4,13 +4,13 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 from lowrank_io.arrays import Array
 from lowrank_io.table.columns import as_number
 
-Recorded: TypeAlias = dict[str, Any]  # see `Source.recorded`
-Key: TypeAlias = int | float | str  # what makes two labels one: +1 is 1.0
+type Recorded = dict[str, Any]  # see `Source.recorded`
+type Key = int | float | str  # what makes two labels one: +1 is 1.0
 
 
 @dataclass

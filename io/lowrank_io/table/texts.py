@@ -29,25 +29,25 @@ class Texts:
     starts: Array
 
     @classmethod
-    def of(cls, strings: Iterable[str]) -> "Texts":
+    def of(cls, strings: Iterable[str]) -> Texts:
         encoded = [string.encode(errors="surrogateescape") for string in strings]
         lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
         return cls(np.frombuffer(bytearray().join(encoded), np.uint8), offsets(lengths))
 
     @classmethod
-    def of_padded(cls, array: Array) -> "Texts":
+    def of_padded(cls, array: Array) -> Texts:
         """Take a numpy array of bytes."""
         lengths, cells = np.strings.str_len(array), _cells(array)
         return cls(cells[np.arange(array.itemsize) < lengths[:, None]], offsets(lengths))
 
     @classmethod
-    def of_integers(cls, integers: Array) -> "Texts":
+    def of_integers(cls, integers: Array) -> Texts:
         negative = integers < 0
         sizes = integers.astype(np.uint64)
         return cls(*_decimals(np.where(negative, -sizes, sizes), negative))
 
     @classmethod
-    def joined(cls, parts: Sequence["Texts"]) -> "Texts":
+    def joined(cls, parts: Sequence[Texts]) -> Texts:
         lengths = np.concatenate([part.lengths for part in parts])
         return cls(np.concatenate([part.data for part in parts]), offsets(lengths))
 
@@ -63,14 +63,14 @@ class Texts:
     def arrays(self) -> tuple[Array, Array]:
         return self.data, self.starts
 
-    def take(self, rows: Array) -> "Texts":
+    def take(self, rows: Array) -> Texts:
         """A negative row is the empty text."""
         return Texts(*take_runs(*self.arrays, rows.astype(np.int64, copy=False)))
 
     def item(self, row: int) -> str:
         return self.take(np.array([row])).tolist()[0]
 
-    def replaced(self, rows: Array, others: "Texts") -> "Texts":
+    def replaced(self, rows: Array, others: Texts) -> Texts:
         sources = np.arange(len(self))
         sources[rows] = len(self) + np.arange(len(others))
         return Texts.joined([self, others]).take(sources) if len(others) else self
@@ -129,7 +129,7 @@ class Texts:
         ends = sample.take(np.append(sample.order(), -1)[cuts])
         return _places(self.arrays, _characters(self.arrays), ends.arrays, _characters(ends.arrays))
 
-    def exchanged(self, comm: Comm, counts: Array) -> "Texts":
+    def exchanged(self, comm: Comm, counts: Array) -> Texts:
         """Send runs of texts as `Comm.exchange` does."""
         if comm.size == 1:
             return self
@@ -137,7 +137,7 @@ class Texts:
         data, _ = comm.exchange(self.data, np.diff(self.starts[offsets(counts)]))
         return Texts(data, offsets(lengths))
 
-    def gathered(self, comm: Comm) -> "Texts":
+    def gathered(self, comm: Comm) -> Texts:
         """Give every rank all ranks' texts."""
         return Texts(comm.concatenate(self.data), offsets(comm.concatenate(self.lengths)))
 

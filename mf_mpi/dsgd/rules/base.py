@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import TypeAlias
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from mf_mpi.options import Options
 from mf_mpi.streams import Stream
 
 # The arguments of every compiled loop; see mf_mpi.dsgd.loops.
-Common: TypeAlias = tuple[Array, Array, Array, Array, Array, Array, Array, bool, tuple[int, ...]]
+type Common = tuple[Array, Array, Array, Array, Array, Array, Array, bool, tuple[int, ...]]
 
 LARGE_ROWS_BYTES = 2**24
 FEW_RATINGS = 25  # a row with so many starts at half the length

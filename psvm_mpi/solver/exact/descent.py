@@ -10,7 +10,6 @@ Communication a round: that of `rounds`, and three allreduces of a few numbers.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -36,7 +35,7 @@ WHOLE_STEP_FROM = 0.6  # a shorter one gains a little, but leaves no row on its 
 SKIPPED = 0.005  # of the tolerance: the most that all skipped kernel values can move a residual
 ROUNDED = 0.1  # of the tolerance, left for what float32 does to the residuals
 
-Report: TypeAlias = Callable[["Refinement"], None]  # called often, and only where β is feasible
+type Report = Callable[[Refinement], None]  # called often, and only where β is feasible
 
 
 @dataclass

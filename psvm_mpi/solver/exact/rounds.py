@@ -30,7 +30,7 @@ class Variables(NamedTuple):
     lower: Array
     upper: Array
 
-    def take(self, index: Array) -> "Variables":
+    def take(self, index: Array) -> Variables:
         return Variables(*(field.take(index) for field in self))
 
     def free(self) -> Array:

@@ -146,7 +146,7 @@ def _parse_regular(
     return [_compact(cells) for cells in table]
 
 
-def _compact(cells: "pl.Series") -> Column:
+def _compact(cells: pl.Series) -> Column:
     """Keep a column as integers if they would be written back letter for letter."""
     import polars as pl
 

@@ -84,7 +84,7 @@ class TextFile:
     bare_returns: bool = False  # lines end in CR alone
 
     @classmethod
-    def inspect(cls, path: str, encoding: str | None, earlier: str | None = None) -> "TextFile":
+    def inspect(cls, path: str, encoding: str | None, earlier: str | None = None) -> TextFile:
         """`earlier` was given for another file, and counts only where the bytes tell nothing."""
         file = cls(path, encoding)
         start = file.first_bytes()

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import TypeVar
 
 import numpy as np
 
@@ -41,8 +40,6 @@ from lowrank_io.table.columns import Numbers, join
 from lowrank_io.table.frame import Frame
 from lowrank_io.table.names import Numbered
 from lowrank_io.table.source import Recorded, Run, Source, TextForm
-
-T = TypeVar("T")
 
 BYTES_PER_CELL = 12  # of memory: between an integer's 4, twice while joining, and a string's 16
 BYTES_PER_PAIR = 24
@@ -163,7 +160,7 @@ def _plan(
     return Plan(data, file, dialect, offset, line, size, expansion, skipped, form)
 
 
-def _parse_ranges(
+def _parse_ranges[T](
     job: Job,
     plans: list[Plan],
     parse: Callable[[Plan, range, bytes], T],
@@ -212,7 +209,7 @@ def _parse_ranges(
     return parsed
 
 
-def _attempt(
+def _attempt[T](
     parse: Callable[[Plan, range, bytes], T], plan: Plan, record: tuple[range, bytes]
 ) -> T | InputError:
     """Threads finish in any order, and the first faulty line is the one to name."""
