@@ -69,7 +69,7 @@ def test_sigmoid_is_the_weighted_logistic_fit_to_platts_targets(comm):
     codes, weights = rng.integers(2, size=300), rng.uniform(0.5, 3, 300)
     f, count = rng.normal(codes)[:, None], np.bincount(codes)[codes]
     own = (count + 1) / (count + 2)
-    expected = LogisticRegression(C=1e12, tol=1e-12).fit(
+    expected = LogisticRegression(alpha=1e-12, tol=1e-12).fit(
         np.vstack([f, f]),
         np.append(codes, 1 - codes),
         np.append(weights * own, weights * (1 - own)),
