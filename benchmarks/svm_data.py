@@ -46,9 +46,9 @@ def scaled(X: Any) -> Any:
     return np.ascontiguousarray((X - X.mean(axis=0)) / X.std(axis=0))
 
 
-def split(X: Any, y: Any, gamma: float, C: float) -> Task:
+def split(X: Any, y: Any, gamma: float, C: float, seed: int = 0) -> Task:
     """Hold out a random fifth."""
-    test, train = np.split(np.random.default_rng(0).permutation(len(y)), [len(y) // 5])
+    test, train = np.split(np.random.default_rng(seed).permutation(len(y)), [len(y) // 5])
     return Task(X[train], y[train], X[test], y[test], gamma, C)
 
 
@@ -160,9 +160,9 @@ def redundant(seed: int, scale: bool) -> Task:
     return Task(task.X @ mixing, task.y, task.X_test @ mixing, task.y_test, 1, 25, "linear")
 
 
-def covertype() -> Task:
+def covertype(seed: int) -> Task:
     table = pd.read_csv(svm_file("covtype.data.xz"), header=None).to_numpy()
-    return split(minmax_scale(table[:, :-1]), np.where(table[:, -1] == 2, 1, -1), 32, 32)
+    return split(minmax_scale(table[:, :-1]), np.where(table[:, -1] == 2, 1, -1), 32, 32, seed)
 
 
 # Where an SVM solver tends to be slow.
@@ -175,10 +175,11 @@ SHAPES: dict[str, Callable[[int], Task]] = {
         generated(400_000, 50, seed + 4), kernel="linear"
     ),
     "linear, TF-IDF": topics,
+    "linear, TF-IDF, 300,000 × 200,000": lambda seed: topics(seed, 300_000, 200_000),
     "linear, redundant, scaled": lambda seed: redundant(seed, scale=True),
     "linear, redundant, unscaled": lambda seed: redundant(seed, scale=False),
     "C 1,000": lambda seed: dataclasses.replace(generated(15_000, 10, seed + 5), C=1000),
-    "covertype": lambda _: covertype(),
+    "covertype": covertype,
 }
 
 

@@ -28,8 +28,9 @@ def comparisons(settings: Settings) -> Iterator[Comparison]:
         if not peers:
             arguments = given | {"scratch": str(settings.scratch)}
             others = [Trial(release.RELEASE, release.fit, arguments)]
-        threads = Trial("two threads", trials.fit, ours.arguments)
-        return Comparison(work, title, ours, others, patience, [threads] * (work == "Shape"))
+        forms = [Trial("two threads", trials.fit, ours.arguments)] * (work == "Shape")
+        forms += [Trial("one thread", trials.fit, ours.arguments, threads=1)] * ("TF-IDF" in name)
+        return Comparison(work, title, ours, others, patience, forms)
 
     public = ["covertype"] * ("LOWRANK_DATA" in os.environ)
     for name in SHAPES:

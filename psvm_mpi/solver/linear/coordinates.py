@@ -16,6 +16,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
 from lowrank_io.arrays import Array, block
 from lowrank_io.runtime.comm import Comm
@@ -68,12 +69,9 @@ def solve_by_coordinates(
         some, own, target, lower, upper = exchange_rows(
             comm, rows.take(sent), counts, *(field[sent] for field in fields)
         )
-        team, part = (
-            comm if takers > 1 else Comm(),
-            Problem(target, lower, upper, 0, problem.epsilon),
-        )
         if takers > 1 or comm.rank == 0:
-            stint = _Stint(team, some, part, own, ones, shares)
+            part = Problem(target, lower, upper, epsilon=problem.epsilon)
+            stint = _Stint(comm if takers > 1 else Comm(), some, part, own, ones, shares)
             w, bias = stint.run(w, bias, max(aim, STINT_GAP * worst), rng)
         if takers == 1:
             w, bias = comm.broadcast((w, bias))
@@ -104,7 +102,7 @@ class _Stint:
         bounds = problem.lower, problem.upper
         self._fixed = problem.target, *bounds, curvatures, problem.epsilon, self._ones
 
-    def run(self, w: Array, bias: float, aim: float, rng: Any) -> tuple[Array, float]:
+    def run(self, w: Array, bias: float, aim: float, rng: Generator) -> tuple[Array, float]:
         """Return the new w and bias. Rows drop out as they settle."""
         self._w, self._bias = w / self._roots, bias
         active, worst = np.arange(len(self._beta)), np.inf

@@ -18,7 +18,9 @@ import numpy as np
 from lowrank_io.arrays import Array, tiles
 from lowrank_io.runtime.jit import REORDER, compiled
 from lowrank_io.runtime.keyed_random import uniform
+from lowrank_io.runtime.threads import Threads
 from psvm_mpi.kernel import linear
+from psvm_mpi.kernel.rows import Rows
 from psvm_mpi.solver.low_rank.newton import NewtonSystem, line_search, sampled
 from psvm_mpi.solver.low_rank.samples import GRAM_STREAM
 from psvm_mpi.solver.plan import Instance
@@ -28,6 +30,36 @@ CENTRED = 0.3  # of the band of unclipped errors: how far a step may move them w
 SAMPLED_ROWS, SAMPLED_ROWS_PER_COLUMN, STEPS_PER_DOUBLING = 4096, 16, 4
 MOST_STEPS, GRAM_ROWS, THREAD_FROM_ROWS = 500, 2048, 2**15
 DAMPING = 1e-9  # of a row's D; it keeps the bias's step finite when every row is clipped
+
+
+class _Gram:
+    """GᵀDG of this rank's rows. Late steps clip or free few rows, so only those are multiplied."""
+
+    def __init__(self, threads: Threads, rows: Rows) -> None:
+        self._threads, self._rows = threads, rows
+        self._D, self._square = np.zeros(len(rows)), np.zeros((rows.width + 1,) * 2)
+
+    def weighted(self, D: Array) -> Array:
+        if 2 * np.count_nonzero(D != self._D) >= np.count_nonzero(D):
+            self._D[:], self._square[:] = 0, 0  # which also clears the rounding
+        change = D - self._D
+        self._add(change, np.add)
+        self._add(-change, np.subtract)
+        self._D = D
+        return self._square
+
+    def _add(self, D: Array, operation: np.ufunc) -> None:
+        """Take the rows where D is positive."""
+        band = np.flatnonzero(D > 0)
+
+        def part(tile: slice) -> Array:
+            X = self._rows.take(band[tile]).matrix()
+            G = np.column_stack([np.ones(X.shape[0]), X if self._rows.dense else X.toarray()])
+            G *= np.sqrt(D[band[tile], None])
+            return G.T @ G
+
+        for square in self._threads.map(part, tiles(len(band), GRAM_ROWS)):
+            operation(self._square, square, out=self._square)
 
 
 def solve_proximally(
@@ -41,6 +73,8 @@ def solve_proximally(
     longest, mean_cost = comm.max(sizes.max(initial=1)), comm.sum(cost.sum()) / instance.plan.rows
     draws = uniform(instance.ids, instance.plan.options.seed, GRAM_STREAM)
 
+    own_gram = _Gram(threads, rows)
+
     def expand(z: Array) -> Array:
         linear.add_times(threads, rows, z[1:], result := np.full(len(rows), z[0]))
         return result
@@ -49,17 +83,9 @@ def solve_proximally(
         return comm.sum(np.append(v.sum(), linear.transposed_times(threads, rows, v)))
 
     def gram(band: Array, count: int) -> Array:
-        D = sampled(comm, sigma * cost[band], sizes[band], draws[band], count)[0]
-        band, roots = band[D > 0], np.sqrt(D[D > 0])
-
-        def part(tile: slice) -> Array:
-            X = rows.take(band[tile]).matrix()
-            G = np.column_stack([np.ones(X.shape[0]), X if rows.dense else X.toarray()])
-            G *= roots[tile, None]
-            return G.T @ G
-
-        square = np.zeros((rows.width + 1,) * 2)
-        square = comm.sum(sum(threads.map(part, tiles(len(band), GRAM_ROWS)), square))
+        weights = np.zeros(len(rows))
+        weights[band] = sampled(comm, cost[band], sizes[band], draws[band], count)[0]
+        square = sigma * comm.sum(own_gram.weighted(weights))
         square[0, 0] += DAMPING * sigma * mean_cost
         return square
 

@@ -17,11 +17,18 @@ def zipf_rows(rng, rows, columns):
     return sparse.csr_array(X)
 
 
+def one_hot_rows(rng):
+    """Six categories, whose first level most rows have."""
+    return np.eye(8)[rng.choice(8, (2301, 6), p=[0.86] + [0.02] * 7)].reshape(2301, -1)
+
+
 FORMS = {
     "narrow": lambda rng: rng.normal(size=(2301, 7)),
     "wide": lambda rng: rng.normal(size=(2301, 260)) / 6,
     "whole numbers": lambda rng: rng.integers(256, size=(2301, 263)) / 255 / 2,
     "mostly zero": lambda rng: rng.normal(size=(2301, 40)) * (rng.random((2301, 40)) < 0.1),
+    "one-hot": one_hot_rows,
+    "one-hot and sparse": lambda rng: sparse.csr_array(one_hot_rows(rng)),
     "sparse": lambda rng: zipf_rows(rng, 2301, 300),
     "sparse and wide": lambda rng: zipf_rows(rng, 2301, 1500),
 }
@@ -55,13 +62,31 @@ def test_every_route_matches_the_definition(form, name, weight, error):
 
 
 @pytest.mark.parametrize("name", ["gaussian", "laplacian", "polynomial"])
-@pytest.mark.parametrize("form", ["narrow", "sparse"])
+@pytest.mark.parametrize("form", ["narrow", "sparse", "one-hot"])
 def test_columns_beyond_the_training_width_count_as_in_libsvm(name, form):
     X, kernel = sparse.csr_array(FORMS[form](np.random.default_rng(1))[:50]), Kernel(name, 0.1)
     space, points = prepare(Comm(), kernel, X[:, :5], np.inf)
     values = KernelMatrix(kernel, space.prepare(X), Threads()).values(points)[:, :50]
     known = X.toarray() * (np.arange(X.shape[1]) < 5)
     np.testing.assert_allclose(values, dense_kernel(kernel, known, X), atol=1e-12)
+
+
+@pytest.mark.parametrize("form", ["one-hot", "one-hot and sparse"])
+def test_a_value_that_most_rows_share_is_not_stored(form):
+    X = FORMS[form](np.random.default_rng(0))
+    rare_levels = X.sum() - X[:, ::8].sum()
+    assert len(prepare(Comm(), Kernel(), X, 1)[1].values) == 2 * rare_levels
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", ["gaussian", "laplacian"])
+def test_a_wild_row_is_far_from_float32_points(form, name):
+    X, kernel = FORMS[form](np.random.default_rng(0))[:100], Kernel(name, 0.05)
+    space, points = prepare(Comm(), kernel, X, 1)
+    wild = np.outer([1e4, -1e9, 1e19, -1e30, 1e38, 1e200], np.ones(X.shape[1]))
+    matrix = KernelMatrix(kernel, space.prepare(wild), Threads())
+    matrix.add_product(points, np.ones(100), sums := np.zeros(6))
+    assert points.dtype == np.float32 and abs(sums).max() < 1e-12
 
 
 def test_float64_is_chosen_where_float32_would_cancel():

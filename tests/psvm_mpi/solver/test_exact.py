@@ -9,10 +9,12 @@ from scipy import sparse
 from lowrank_io.storage.checkpoint import Checkpoint
 from psvm_mpi.kernel import locality
 from psvm_mpi.kernel.definitions import Kernel
+from psvm_mpi.kernel.matrix import padded
 from psvm_mpi.options import Options
-from psvm_mpi.solver.exact import choice, descent, passes, rounds, smo
+from psvm_mpi.solver.exact import cache, choice, descent, passes, rounds, smo
 from psvm_mpi.solver.linear import coordinates
 from psvm_mpi.solver.path import solve_path
+from psvm_mpi.solver.plan import Plan
 from psvm_mpi.solver.problem import for_task
 from tests.psvm_mpi.reference import (
     TASKS,
@@ -123,6 +125,26 @@ def test_a_pass_over_the_support_uses_each_value_twice(job, monkeypatch):
     passes.add_product(job.comm, matrix, weights[ids], matrix, sums, 0.0, lambda: None)
     assert mirrored
     np.testing.assert_allclose(sums, 1 + (dense_kernel(kernel, X, X) @ weights)[ids], atol=1e-11)
+
+
+@pytest.mark.parametrize("columns", [600, 60])
+def test_the_cache_makes_room_or_is_given_up(job, monkeypatch, set_counts, columns):
+    monkeypatch.setattr(choice, "WHOLE_SET", 64)
+    monkeypatch.setattr(cache, "IDLE_ROUNDS", 1)
+    monkeypatch.setattr(cache, "WORK_OF_STORING", 0)
+    monkeypatch.setattr(Plan, "cache_bytes", columns * 8 * padded(-(-600 // job.comm.size)))
+    dropped, in_use, keep = [], [], cache.KernelCache._keep
+
+    def watched(self, moves):
+        before = set(self._slots)
+        keep(self, moves)
+        dropped.extend(before - set(self._slots))
+        in_use.append(self.cached)
+
+    monkeypatch.setattr(cache.KernelCache, "_keep", watched)
+    X, y = two_classes(600, 40)
+    solved(job, Kernel(gamma=1 / 40), X, "classify", y, [3])
+    assert (dropped and all(in_use)) if columns == 600 else not all(in_use)
 
 
 def test_a_set_that_is_too_large_keeps_its_worst_violators(job, monkeypatch, set_counts):
