@@ -6,6 +6,7 @@ The whole suite takes hours. `--only` picks rows, and `--systems` systems.
 import os
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from benchmarks import svm_trials as trials
 from benchmarks.harness import CORES, Comparison, Settings, Trial
 from benchmarks.svm_data import SHAPES, SPEED_SUITE, load, random_shape
 from benchmarks.svm_trials import INTELEX, LIBLINEAR, OURS, SKLEARN, Figures
+from lowrank_io.arrays import block
 
 RANDOM_SHAPES, MANY_RANKS = 30, 32
 PATIENCE, RANDOM_PATIENCE, RELEASE_PATIENCE = 10, 5, 5.5  # times our time; each is over its goal
@@ -61,10 +63,18 @@ def comparisons(settings: Settings) -> Iterator[Comparison]:
 def critical_path(name: str, seed: int) -> Figures:
     """Add up the slowest rank's processor time between one collective and the next."""
     from lowrank_io.runtime.comm import world
+    from psvm_mpi import Frame
 
-    comm, task, spans = world(), load(name, seed), []
+    comm, spans = world(), []
+    blocks: list[Any] = [None] * comm.size  # all ranks' copies of the data would not fit
+    if comm.rank == 0:
+        whole = load(name, seed)
+        parts = (block(len(whole.y), comm.size, rank) for rank in range(comm.size))
+        blocks = [replace(whole, X=whole.X[p], y=whole.y[p], X_test=None) for p in parts]
+    task = comm.alltoall(blocks)[0]
     model, counted = trials.estimator(OURS, task), comm._counted
-    model.fit(task.X[:20_000], task.y[:20_000])
+    few = 20_000 // comm.size
+    model.fit(Frame.from_local(task.X[:few], task.y[:few]))
 
     def recorded(*call: Any, **more: Any) -> None:
         nonlocal start
@@ -73,7 +83,7 @@ def critical_path(name: str, seed: int) -> Figures:
         start = time.process_time()
 
     comm._counted, start = recorded, time.process_time()  # type: ignore[method-assign, assignment]
-    model.fit(task.X, task.y)
+    model.fit(Frame.from_local(task.X, task.y))
     spans.append(time.process_time() - start)
     comm._counted = counted  # type: ignore[method-assign]
     return {

@@ -33,8 +33,9 @@ SETTLED_BY, STINT_GAP = 0.5, 0.02  # shares of the largest violation
 MOST_STINTS, STINT_EPOCHS = 1000, 16
 # A rank's quota between two allreduces, in non-zero values: for each column, and at the least.
 VALUES_PER_COLUMN, LEAST_VALUES = 10, 2**17
-STIFF_FROM = 5  # a column's sum of squares in a quota, beside a row's, at which it is half stiff
-WHOLE_STEP_FROM = 0.55
+STIFF_FROM = 1.5  # a column's sum of squares in a quota, beside a row's, that makes it half stiff
+# A shortened step leaves no row on its bound. If over this share are, all columns get stiffer.
+WHOLE_STEP_FROM, OFTEN_SHORTENED, STIFFENING = 0.55, 1 / 3, 3
 
 
 def solve_by_coordinates(
@@ -48,7 +49,7 @@ def solve_by_coordinates(
     # The last column holds `ones` in every row, and its weight is that times Σβ − total.
     squares = comm.sum(_column_squares(rows.arrays, rows.width))
     ones = np.sqrt(PENALTY * (squares.sum() / plan.rows or 1.0))
-    shares = np.append(squares / (squares.sum() or 1.0), PENALTY)
+    shares = squares / (squares.sum() or 1.0)
     w = comm.sum(np.append(linear.transposed_times(job.threads, rows, beta), ones * beta.sum()))
     w[-1] -= ones * problem.total(comm)
     for _ in range(MOST_STINTS):
@@ -73,6 +74,8 @@ def solve_by_coordinates(
             part = Problem(target, lower, upper, epsilon=problem.epsilon)
             stint = _Stint(comm if takers > 1 else Comm(), some, part, own, ones, shares)
             w, bias = stint.run(w, bias, max(aim, STINT_GAP * worst), rng)
+            if sum(stint.shortened) > OFTEN_SHORTENED * len(stint.shortened):
+                shares *= STIFFENING
         if takers == 1:
             w, bias = comm.broadcast((w, bias))
         beta[members] = dealt.from_owners(own)
@@ -92,10 +95,12 @@ class _Stint:
     ) -> None:
         """It changes `rows` and `beta`. `shares` are the columns', of a row's squared length."""
         self._comm, self._problem, self._beta = comm, problem, beta
+        self.shortened: list[bool] = []  # for each turn
         count, values, takers = comm.sum(np.array([len(rows), len(rows.values), len(rows) > 0]))
         self._rows_a_turn = max(1, takers * _quota(rows) * count / max(1, values))
         load = shares * min(self._rows_a_turn, count) / max(1, takers)
-        self._stiffness = 1 + max(0, takers - 1) * load / (STIFF_FROM + load)
+        # The bias's column is wholly stiff: if it overshot, the multiplier would swing ever wider.
+        self._stiffness = 1 + max(0, takers - 1) * np.append(load / (STIFF_FROM + load), 1)
         self._roots = np.sqrt(self._stiffness)
         self._rows, self._ones = rows.arrays, ones * self._roots[-1]
         curvatures = _stiffen(self._rows, self._roots, self._ones)
@@ -134,7 +139,8 @@ class _Stint:
         own = self._comm.block(len(w))
         local = gain - change[own] @ self._w[own], change[own] @ step[own]
         slope, curvature = self._comm.sum(np.array(local))
-        if slope < WHOLE_STEP_FROM * curvature and curvature > 0:
+        self.shortened.append(slope < WHOLE_STEP_FROM * curvature and curvature > 0)
+        if self.shortened[-1]:
             length = max(0.0, slope / curvature)
             self._beta[order], step = before + length * (after - before), length * step
         self._w += step

@@ -199,3 +199,23 @@ def test_many_sparse_linear_features(job, monkeypatch, task, together):
     figures = solved(job, Kernel("linear"), X[order], task, target[order], [1, 10])
     assert figures["route"] == "linear" and figures["refinement"]["steps"] < 100
     assert job.comm.max(max(teams, default=1)) == (job.comm.size if together else 1)
+
+
+def test_columns_stiffen_until_the_ranks_steps_add_up(job, monkeypatch):
+    """At first they are hardly stiff, so from three ranks on the sums overshoot."""
+    monkeypatch.setattr(coordinates, "_quota", lambda rows: 4000)
+    monkeypatch.setattr(coordinates, "STIFF_FROM", 1e3)
+    stiffness, run = [], coordinates._Stint.run
+
+    def watched(self, *given):
+        stiffness.append(self._stiffness[[0, -1]] - 1)
+        return run(self, *given)
+
+    monkeypatch.setattr(coordinates._Stint, "run", watched)
+    rng = np.random.default_rng(0)
+    rare = sparse.random_array((800, 3000), density=0.01, rng=rng) / 3
+    X = sparse.hstack([rng.normal(size=(800, 10)) / 3, rare], "csr")
+    figures = solved(job, Kernel("linear"), X, "classify", X @ rng.normal(size=3010), [10])
+    frequent, of_bias = np.transpose(stiffness)
+    assert figures["refinement"]["steps"] < 100 and of_bias[0] == job.comm.size - 1
+    assert job.comm.size < 3 or frequent.max() > 2 * frequent[0]
