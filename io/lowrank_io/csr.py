@@ -39,3 +39,13 @@ def matrix(values: Array, columns: Array, starts: Array, width: int) -> Matrix:
     from scipy.sparse import csr_array  # which is slow to load
 
     return csr_array((values, columns, starts), (len(starts) - 1, width))
+
+
+def row_block(X: Matrix, rows: slice) -> Matrix:
+    """Return consecutive rows, dense or CSR. scipy's slice would copy their entries twice."""
+    if not is_sparse(X):
+        return X[rows]
+    first, stop, _ = rows.indices(X.shape[0])
+    starts = X.indptr[first : stop + 1]
+    entries = slice(starts[0], starts[-1])
+    return matrix(X.data[entries], X.indices[entries], starts - starts[0], X.shape[1])

@@ -59,14 +59,8 @@ class Seen:
     def offer(self, rows: slice, tile: Array, first_column: int, heaps: Array) -> None:
         """Enter some rows' scores for consecutive columns. The tile is overwritten."""
         spans = self.starts[rows], self.stops[rows]
-        _offer(
-            np.ascontiguousarray(tile, np.float32),
-            first_column,
-            *spans,
-            self.columns,
-            self.bonus,
-            heaps,
-        )
+        scores = np.ascontiguousarray(tile, np.float32)
+        _offer(scores, first_column, *spans, self.columns, self.bonus, heaps)
 
 
 @dataclass

@@ -112,8 +112,9 @@ class Space:
             values, columns, starts = np.empty(X.size, self.dtype), NO_COLUMNS, NO_STARTS
             _shift_and_scale(_read_only(X), self.centre, self.kernel.scale, values)
         else:
-            values, columns, starts = _compressed(X, self.centre)
-            values = np.multiply(values, self.kernel.scale, dtype=float).astype(self.dtype)
+            given, columns, starts = _compressed(X, self.centre)
+            values = np.empty(len(given), self.dtype)
+            np.multiply(given, self.kernel.scale, out=values, dtype=float)
         offsets = self.kernel.offsets(_norms(values, starts, count, taxicab) + beyond)
         return Rows(values, columns, starts, offsets.astype(self.dtype), self.width)
 

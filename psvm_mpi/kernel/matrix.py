@@ -101,12 +101,10 @@ class KernelMatrix:
         block = np.empty((len(points), padded(len(self))), self.rows.dtype) if out is None else out
 
         def fill(part: slice) -> None:
-            own, lines, everything = points[part], block[part], slice(0, len(self))
+            own, lines, rows = points[part], block[part], slice(0, len(self))
             for batch in tiles(len(own), len(own) if self._two_passes else _points_at_once(own)):
                 some = own[batch]
-                self._evaluate(
-                    some, self._panel_part(some), everything, lines[batch], self._nothing
-                )
+                self._evaluate(some, self._panel_part(some), rows, lines[batch], self._nothing)
 
         if len(points) and len(self):
             self._index()

@@ -69,7 +69,7 @@ class Machine:
         by_pair = sparse.csc_array(
             (terms["coefficient"], (terms["problem"], point)), (len(biases), count)
         )
-        weights = by_pair[:, start : start + len(local)] @ X[local].astype(float)
+        weights = by_pair[:, start : start + len(local)] @ X[local].astype(float, copy=False)
         weights = comm.sum(weights if isinstance(weights, np.ndarray) else weights.toarray())
         ones = (np.arange(lines)[:, None] == second - 1).astype(float)
         return cls(kernel, weights, ones, biases, np.bincount(first, minlength=lines + (lines > 1)))

@@ -262,9 +262,8 @@ def exp2(typing: Any, x: Any) -> Any:
 
         value = _larger(builder, constant(floor), value)
         if x.dtype.bitwidth == 64:
-            value = builder.select(
-                builder.fcmp_ordered("<", value, zero := constant(0)), value, zero
-            )
+            zero = constant(0)
+            value = builder.select(builder.fcmp_ordered("<", value, zero), value, zero)
         rounder = constant(1.5 * 2**mantissa)  # adding it leaves round(x) in the low bits
         shifted = builder.fadd(value, rounder)
         fraction = builder.fsub(value, builder.fsub(shifted, rounder))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lowrank_io.arrays import Array, Matrix
-from lowrank_io.csr import canonical_csr, is_sparse
+from lowrank_io.csr import canonical_csr, is_sparse, row_block
 from lowrank_io.errors import InputError
 from lowrank_io.table.columns import Column, Numbers, Unusable, as_column
 from lowrank_io.table.names import Numbered, header_names
@@ -40,7 +40,7 @@ class Parts:
 
     def take(self, rows: slice) -> Parts:
         columns = {name: column.take(rows) for name, column in self.columns.items()}
-        matrix = None if self.matrix is None else self.matrix[rows]
+        matrix = None if self.matrix is None else row_block(self.matrix, rows)
         return dataclasses.replace(self, columns=columns, matrix=matrix)
 
 
