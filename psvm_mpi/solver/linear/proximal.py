@@ -25,7 +25,7 @@ from psvm_mpi.solver.low_rank.newton import NewtonSystem, line_search, sampled
 from psvm_mpi.solver.low_rank.samples import GRAM_STREAM
 from psvm_mpi.solver.plan import Instance
 
-FIRST_SIGMA, SIGMA_FACTOR = 0.5, 4  # over the mean error
+FIRST_SIGMA, SIGMA_FACTOR = 0.5, 2  # over the mean error
 CENTRED = 0.3  # of the band of unclipped errors: how far a step may move them when σ grows
 SAMPLED_ROWS, SAMPLED_ROWS_PER_COLUMN, STEPS_PER_DOUBLING = 4096, 16, 4
 MOST_STEPS, GRAM_ROWS, THREAD_FROM_ROWS = 500, 2048, 2**15
@@ -72,7 +72,6 @@ def solve_proximally(
     sizes = 1 + instance.matrix.kernel.diagonal(rows)
     longest, mean_cost = comm.max(sizes.max(initial=1)), comm.sum(cost.sum()) / instance.plan.rows
     draws = uniform(instance.ids, instance.plan.options.seed, GRAM_STREAM)
-
     own_gram = _Gram(threads, rows)
 
     def expand(z: Array) -> Array:
