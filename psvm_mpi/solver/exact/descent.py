@@ -33,7 +33,7 @@ CROWDED = 0.5  # of a working set; if fewer rows move, its violators were too mu
 OUT_OF_REACH = 1.0
 WHOLE_STEP_FROM = 0.6  # a shorter one gains a little, but leaves no row on its bound
 SKIPPED = 0.005  # of the tolerance: the most that all skipped kernel values can move a residual
-ROUNDED = 0.1  # of the tolerance, left for what float32 does to the residuals
+ROUNDED = 0.2  # of the tolerance, left for what float32 does to the residuals
 
 type Report = Callable[[Refinement], None]  # called often, and only where β is feasible
 
