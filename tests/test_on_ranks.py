@@ -1,4 +1,4 @@
-import pytest
+from concurrent.futures import ThreadPoolExecutor
 
 from tests.launch import run_distributed_tests
 
@@ -16,7 +16,9 @@ SAME_ON_ANY_RANKS = [
 ]
 
 
-@pytest.mark.parametrize(("ranks", "paths"), [(3, []), (4, SAME_ON_ANY_RANKS)])
-def test_distributed_tests_pass(ranks, paths):
-    """The outer run has covered one rank."""
-    run_distributed_tests(ranks, *paths)
+def test_distributed_tests_pass():
+    """The outer run has covered one rank. Ranks that wait sleep, so both jobs run at once."""
+    with ThreadPoolExecutor() as pool:
+        jobs = [pool.submit(run_distributed_tests, *job) for job in ([3], [4, *SAME_ON_ANY_RANKS])]
+    for job in jobs:
+        job.result()
